@@ -1,0 +1,1 @@
+"""The benchmark behind `benches/run`. Start reading at `rows`."""

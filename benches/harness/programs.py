@@ -1,0 +1,67 @@
+"""The programs that are profiled. A new workload is one entry in `WORKLOADS`."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import Failure
+from .install import REPOSITORY, system_program
+from .process import Command, output
+
+SOURCES = REPOSITORY / "benches" / "workloads"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`program options source`, which may write only to its working directory.
+
+    The source's whole folder is copied to the scratch folder, where any user can read it.
+    """
+
+    program: Callable[[], Path]
+    options: str
+    source: Callable[[], Path]
+
+    def prepare(self, folder: Path) -> Command:
+        source = self.source()
+        shutil.copytree(source.parent, folder)
+        return [self.program(), *self.options.split(), folder / source.name]
+
+    def version(self) -> str:
+        return output([self.program(), "--version"]).splitlines()[0]
+
+
+def _rustc() -> Path:
+    """The compiler itself: the `rustc` on PATH is usually rustup's proxy."""
+    return Path(output(["rustc", "--print", "sysroot"], cwd=REPOSITORY), "bin", "rustc")
+
+
+def _crate_root(name: str) -> Path:
+    """The root source file of a library in Cargo.lock."""
+    listing = output(["cargo", "metadata", "--locked", "--format-version=1"], cwd=REPOSITORY)
+    for package in json.loads(listing)["packages"]:
+        if package["name"] == name:
+            return next(Path(t["src_path"]) for t in package["targets"] if "lib" in t["kind"])
+    raise Failure(f"{name} is not in Cargo.lock")
+
+
+WORKLOADS = {
+    "python": Workload(lambda: Path(sys.executable), "-B", lambda: SOURCES / "stdlib_mix.py"),
+    "g++": Workload(
+        lambda: system_program("g++", "g++"),
+        "-std=c++17 -O2 -c",
+        lambda: SOURCES / "templates.cpp",
+    ),
+    # One codegen unit keeps the compiler to about one core, however many the machine has.
+    "rustc": Workload(
+        _rustc,
+        "-O -Ccodegen-units=1 --edition=2021 --crate-type=lib --crate-name=regex_syntax"
+        ' --cap-lints=allow --cfg=feature="std"',
+        lambda: _crate_root("regex-syntax"),
+    ),
+}

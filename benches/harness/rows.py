@@ -1,0 +1,215 @@
+"""The measurements. Each row is a function whose docstring describes it in `--help`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from . import unprivileged
+from .bench import FAST_HZ, NO_STACKS, SLOW_HZ, UNPROFILED, Bench, Run, Subject
+from .errors import Failure
+from .process import HANG_SECONDS, Command, TimedOut, run
+from .profilers import Callgrove, Perf, Profiler
+from .table import OURS, Cell, Figure, Line, attempt, seconds
+from .trials import Series, interleave
+
+# A second after the last perf event closes, the kernel takes out its scheduler hooks, and the next
+# perf_event_open waits for them to be put back.
+QUIET_SECONDS = 1.2
+
+
+def startup(bench: Bench) -> Iterator[Line]:
+    """wall time of recording `true`, back to back and after a quiet second"""
+
+    def trial(profiler: Profiler, pause: float) -> float:
+        (bench.scratch / profiler.file_name).unlink(missing_ok=True)
+        time.sleep(pause)
+        return profiler.record(bench.scratch, SLOW_HZ, ["true"]).wall
+
+    def line(title: str, runs: int, pause: float) -> Line:
+        trials = {each.name: partial(trial, each, pause) for each in bench.profilers}
+        return Line(title, _median_times(interleave(runs, trials)))
+
+    line("Warm-up", 1, 0)
+    yield line("Recording `true`, back to back", 7 * bench.runs, 0)
+    yield line("Recording `true`, after a pause", 2 * bench.runs, QUIET_SECONDS)
+
+
+def slowdown(subject: Subject) -> Iterator[Line]:
+    """the program's own wall time at 10 kHz over its unprofiled time"""
+
+    def wall(name: str) -> float:
+        return subject.fast[name].median(lambda each: each.program_wall)
+
+    def excess(name: str, note: str = "") -> Figure:
+        share = wall(name) / wall(UNPROFILED) - 1
+        return Figure(f"{share:.1%}{note}", share)
+
+    def figure(profiler: Profiler) -> Figure:
+        return excess(profiler.name, _loss_note(profiler, subject.fast[profiler.name]))
+
+    def floor() -> Figure:
+        return excess(NO_STACKS, f" of {wall(UNPROFILED):.2f} s")
+
+    yield Line("Slowdown at 10 kHz", _each_profiler(subject, figure))
+    if perf := subject.bench.perf:
+        yield Line("Slowdown at 10 kHz with no stacks (the floor)", {perf.name: attempt(floor)})
+
+
+def recorder_cpu(subject: Subject) -> Iterator[Line]:
+    """the recorder's own CPU time at 1 kHz and 10 kHz"""
+
+    def figure(recordings: dict[str, Series[Run]], profiler: Profiler) -> Figure:
+        series = recordings[profiler.name]
+        return seconds(series.median(lambda each: each.usage.cpu), _loss_note(profiler, series))
+
+    for rate, recordings in (("1 kHz", subject.slow), ("10 kHz", subject.fast)):
+        yield Line(f"Recorder CPU at {rate}", _each_profiler(subject, partial(figure, recordings)))
+
+
+def complete(subject: Subject) -> Iterator[Line]:
+    """the share of samples at 1 kHz whose stack reaches a root"""
+
+    def share(profiler: Profiler, recording: Run) -> float:
+        census = subject.census(profiler, recording)
+        return census.complete / census.samples
+
+    def figure(profiler: Profiler) -> Figure:
+        median = subject.slow[profiler.name].median(partial(share, profiler))
+        return Figure(f"{median:.1%}", median)
+
+    yield Line("Complete stacks", _each_profiler(subject, figure), higher_is_better=True)
+
+
+def size(subject: Subject) -> Iterator[Line]:
+    """the trace's bytes at 1 kHz, in all and per sample"""
+
+    def total(profiler: Profiler, recording: Run) -> float:
+        return (recording.folder / profiler.file_name).stat().st_size
+
+    def per_sample(profiler: Profiler, recording: Run) -> float:
+        return total(profiler, recording) / subject.census(profiler, recording).samples
+
+    def figure(measure: Callable[[Profiler, Run], float], profiler: Profiler) -> Figure:
+        median = subject.slow[profiler.name].median(partial(measure, profiler))
+        if profiler is subject.bench.samply:
+            return Figure(f"({median:,.0f}, already unwound)")
+        return Figure(f"{median:,.0f}", median)
+
+    yield Line("Trace bytes", _each_profiler(subject, partial(figure, total)))
+    yield Line("Trace bytes per sample", _each_profiler(subject, partial(figure, per_sample)))
+
+
+def named(subject: Subject) -> Iterator[Line]:
+    """from a 1 kHz trace to named stacks, without inlined frames"""
+    yield Line(
+        "To named stacks",
+        _analyses(subject, ["--no-inline", "--folded"], lambda p, t: p.script(t, "--no-inline")),
+    )
+
+
+def flamegraph(subject: Subject) -> Iterator[Line]:
+    """from a 1 kHz trace to a flame graph; ours always has inlined frames"""
+    bench = subject.bench
+
+    def with_inlined_frames(perf: Perf) -> Figure:
+        command = perf.flamegraph(subject.plain_perf_data(perf), "--inline")
+        try:
+            return seconds(_time_to_output(subject, command, limit=bench.inline_limit))
+        except TimedOut:
+            return Figure(f"over {bench.inline_limit:g} s", bench.inline_limit, at_least=True)
+
+    cells = _analyses(subject, ["--flamegraph"], lambda p, t: p.flamegraph(t, "--no-inline"))
+    yield Line("To a flame graph, peers without inlined frames", cells)
+    if perf := bench.perf:
+        inlined = {tool: cell for tool, cell in cells.items() if tool == OURS}
+        inlined[perf.name] = attempt(partial(with_inlined_frames, perf))
+        yield Line("To a flame graph, with inlined frames", inlined)
+
+
+def loss(subject: Subject) -> Iterator[Line]:
+    """samples that rec loses unprivileged, with 8 MiB of locked memory and every core busy"""
+
+    def figure(callgrove: Callgrove, hz: int) -> Figure:
+        # A sum over the runs, since a median would hide the one run that lost samples.
+        kept = lost = 0
+        for _ in range(subject.bench.runs):
+            trace = unprivileged.record_on_every_core(subject, callgrove, hz)
+            samples, dropped = callgrove.summary(trace, "samples", "lost")
+            if samples == 0:
+                raise Failure("the recording holds no samples")
+            kept, lost = kept + samples, lost + dropped
+        return Figure(f"{lost:,} of {kept + lost:,}")
+
+    if callgrove := subject.bench.callgrove:
+        for hz in (SLOW_HZ, FAST_HZ):
+            cell = attempt(partial(figure, callgrove, hz))
+            yield Line(f"Samples lost at {hz // 1000} kHz, every core busy", {OURS: cell})
+
+
+MACHINE_ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {"startup": startup}
+WORKLOAD_ROWS: dict[str, Callable[[Subject], Iterator[Line]]] = {
+    "slowdown": slowdown,
+    "recorder-cpu": recorder_cpu,
+    "complete": complete,
+    "size": size,
+    "named": named,
+    "flamegraph": flamegraph,
+    "loss": loss,
+}
+
+
+def _each_profiler(subject: Subject, figure: Callable[[Profiler], Figure]) -> dict[str, Cell]:
+    return {each.name: attempt(partial(figure, each)) for each in subject.bench.profilers}
+
+
+def _loss_note(profiler: Profiler, series: Series[Run]) -> str:
+    lost = any(
+        profiler.lost_samples(each.folder / profiler.file_name, each.usage)
+        for each in series.results()
+    )
+    return " (lost samples)" if lost else ""
+
+
+def _median_times(times: dict[str, Series[float]]) -> dict[str, Cell]:
+    def figure(series: Series[float]) -> Figure:
+        return seconds(series.median(float))
+
+    return {name: attempt(partial(figure, series)) for name, series in times.items()}
+
+
+def _analyses(
+    subject: Subject, our_options: Command, perf_command: Callable[[Perf, Path], Command]
+) -> dict[str, Cell]:
+    """Times `analyze` on our trace, and perf and `samply import` on a perf.data."""
+    trials: dict[str, Callable[[], float]] = {}
+    if callgrove := subject.bench.callgrove:
+        trials[callgrove.name] = lambda: _time_to_output(
+            subject, [callgrove.analyze, *our_options, subject.warm_up(callgrove)]
+        )
+    if perf := subject.bench.perf:
+        trials[perf.name] = lambda: _time_to_output(
+            subject, perf_command(perf, subject.plain_perf_data(perf))
+        )
+        if samply := subject.bench.samply:
+            profile = subject.folder / samply.file_name
+            trials[samply.name] = lambda: _time_to_output(
+                subject, samply.convert(subject.plain_perf_data(perf), profile), result=profile
+            )
+    interleave(1, trials)
+    return _median_times(interleave(subject.bench.runs, trials))
+
+
+def _time_to_output(
+    subject: Subject, command: Command, *, result: Path | None = None, limit: float = HANG_SECONDS
+) -> float:
+    """The wall time of a command that must write something, to `result` or else to stdout."""
+    stdout = subject.folder / "stdout"
+    result = result or stdout
+    result.unlink(missing_ok=True)
+    wall = run(command, cwd=subject.folder, stdout=stdout, limit=limit).wall
+    if not result.exists() or result.stat().st_size == 0:
+        raise Failure(f"{Path(command[0]).name} wrote nothing")
+    return wall
