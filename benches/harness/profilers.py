@@ -25,7 +25,7 @@ class Profiler(ABC):
     def version(self) -> str: ...
 
     @abstractmethod
-    def record(self, folder: Path, hz: int, program: Command) -> Usage: ...
+    def record(self, hz: int, folder: Path, program: Command) -> Usage: ...
 
     @abstractmethod
     def census(self, trace: Path) -> Census: ...
@@ -47,7 +47,7 @@ class Callgrove(Profiler):
     def version(self) -> str:
         return f"callgrove {output([self.rec, '--version']).split()[-1]}"
 
-    def record(self, folder: Path, hz: int, program: Command) -> Usage:
+    def record(self, hz: int, folder: Path, program: Command) -> Usage:
         return run([self.rec, *self.record_options(hz), *program], cwd=folder)
 
     def record_options(self, hz: int) -> Command:
@@ -80,10 +80,10 @@ class Perf(Profiler):
     def version(self) -> str:
         return output([self.perf[0], "--version"]).replace(" version", "")
 
-    def record(self, folder: Path, hz: int, program: Command) -> Usage:
-        return self.record_with([*self.STACKS, "-z"], folder, hz, program)
+    def record(self, hz: int, folder: Path, program: Command) -> Usage:
+        return self.record_with([*self.STACKS, "-z"], hz, folder, program)
 
-    def record_with(self, options: Sequence[str], folder: Path, hz: int, program: Command) -> Usage:
+    def record_with(self, options: Sequence[str], hz: int, folder: Path, program: Command) -> Usage:
         # Watching BPF events costs a second a run; the default ring holds only eight samples.
         common = f"--no-bpf-event -m 2048 -e cpu-clock -F {hz} --strict-freq -o {self.file_name}"
         return run([*self.perf, "record", *common.split(), *options, "--", *program], cwd=folder)
@@ -112,7 +112,7 @@ class Samply(Profiler):
         self.samply = install.cargo_program("samply", "samply")
         self.refuses = False
         try:
-            self.record(scratch, 1000, ["true"])
+            self.record(1000, scratch, ["true"])
         except Failure as failure:
             # Any other failure recurs, and is reported, with the first measurement.
             self.refuses = paranoid.SETTING.name in str(failure)
@@ -121,7 +121,7 @@ class Samply(Profiler):
         shown = self.refuses and os.geteuid() == 0
         return output([self.samply, "--version"]) + (" (shown paranoid level 1)" if shown else "")
 
-    def record(self, folder: Path, hz: int, program: Command) -> Usage:
+    def record(self, hz: int, folder: Path, program: Command) -> Usage:
         options = f"--save-only --unstable-presymbolicate -r {hz} -o {self.file_name} --"
         command: Command = [self.samply, "record", *options.split(), *program]
         if not self.refuses:

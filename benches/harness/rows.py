@@ -26,7 +26,7 @@ def startup(bench: Bench) -> Iterator[Line]:
     def trial(profiler: Profiler, pause: float) -> float:
         (bench.scratch / profiler.file_name).unlink(missing_ok=True)
         time.sleep(pause)
-        return profiler.record(bench.scratch, SLOW_HZ, ["true"]).wall
+        return profiler.record(SLOW_HZ, bench.scratch, ["true"]).wall
 
     def line(title: str, runs: int, pause: float) -> Line:
         trials = {each.name: partial(trial, each, pause) for each in bench.profilers}
@@ -41,7 +41,7 @@ def slowdown(subject: Subject) -> Iterator[Line]:
     """the program's own wall time at 10 kHz over its unprofiled time"""
 
     def wall(name: str) -> float:
-        return subject.fast[name].median(lambda each: each.program_wall)
+        return subject.fast[name].median(Run.program_wall)
 
     def excess(name: str, note: str = "") -> Figure:
         share = wall(name) / wall(UNPROFILED) - 1
