@@ -1,0 +1,217 @@
+//! The one parser of the kernel's perf records, as `perf_event_open(2)` lays them out.
+//!
+//! Records are multiples of 8 bytes and aligned, so they are handled as words and never copied.
+
+mod fields;
+mod sample;
+#[cfg(test)]
+mod tests;
+
+pub use sample::{Abi, RawSample};
+
+use crate::record::Task;
+use crate::wire::Malformed;
+use fields::Fields;
+
+/// The bits of `sample_type`.
+#[allow(missing_docs, reason = "named as in the kernel")]
+pub mod sample_type {
+    pub const IP: u64 = 1 << 0;
+    pub const TID: u64 = 1 << 1;
+    pub const TIME: u64 = 1 << 2;
+    pub const ADDR: u64 = 1 << 3;
+    pub const READ: u64 = 1 << 4;
+    pub const CALLCHAIN: u64 = 1 << 5;
+    pub const ID: u64 = 1 << 6;
+    pub const CPU: u64 = 1 << 7;
+    pub const PERIOD: u64 = 1 << 8;
+    pub const STREAM_ID: u64 = 1 << 9;
+    pub const RAW: u64 = 1 << 10;
+    pub const BRANCH_STACK: u64 = 1 << 11;
+    pub const REGS_USER: u64 = 1 << 12;
+    pub const STACK_USER: u64 = 1 << 13;
+    pub const IDENTIFIER: u64 = 1 << 16;
+}
+
+const LOST: u32 = 2;
+const COMM: u32 = 3;
+const EXIT: u32 = 4;
+const THROTTLE: u32 = 5;
+const UNTHROTTLE: u32 = 6;
+const FORK: u32 = 7;
+const READ: u32 = 8;
+const SAMPLE: u32 = 9;
+const MMAP2: u32 = 10;
+
+const MISC_COMM_EXEC: u16 = 1 << 13;
+const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+
+/// The parts of an event's attributes that shape its records. `sample_id_all` must be set.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layout {
+    /// Which fields a sample has.
+    pub sample_type: u64,
+    /// Which user registers a sample has.
+    pub register_mask: u64,
+}
+
+/// The first word of every record.
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    kind: u32,
+    misc: u16,
+    size: u16,
+}
+
+impl Header {
+    /// Splits the word into its fields.
+    pub fn parse(word: u64) -> Self {
+        Self { kind: word as u32, misc: (word >> 32) as u16, size: (word >> 48) as u16 }
+    }
+
+    /// The record's length in words, this one included; `None` if no record can have that size.
+    pub fn words(self) -> Option<usize> {
+        (self.size >= 8 && self.size.is_multiple_of(8)).then_some(usize::from(self.size) / 8)
+    }
+}
+
+/// How the kernel identified a mapped file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MappedFile<'a> {
+    /// By its build id.
+    BuildId(&'a [u8]),
+    /// By its inode number, which is zero for anonymous memory.
+    Inode(u64),
+}
+
+/// A new mapping, or a change of protection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawMapping<'a> {
+    /// The thread that made it.
+    pub task: Task,
+    /// The first byte.
+    pub start: u64,
+    /// The length in bytes.
+    pub length: u64,
+    /// Where `start` lies in the file.
+    pub offset: u64,
+    /// Which file.
+    pub file: MappedFile<'a>,
+    /// Whether it holds code.
+    pub executable: bool,
+    /// The path, or a name such as `[stack]` or `//anon`.
+    pub path: &'a [u8],
+}
+
+/// What a record says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the variants' comments cover their fields")]
+pub enum Body<'a> {
+    /// An event fired.
+    Sample(RawSample<'a>),
+    /// Memory was mapped.
+    Mapping(RawMapping<'a>),
+    /// `task` took a name, through `exec` or by choice.
+    Name { task: Task, name: &'a [u8], exec: bool },
+    /// `parent` made `task`.
+    Fork { task: Task, parent: Task },
+    /// `task` ended.
+    Exit { task: Task },
+    /// The final count of an inherited event in `task`.
+    Read { task: Task, count: u64 },
+    /// The ring had no room for `count` records.
+    Lost { count: u64 },
+    /// The copy `stream` of an event was suspended (`on`) or resumed.
+    Throttle { stream: u64, on: bool },
+    /// A kind that Callgrove has no use for.
+    Other,
+}
+
+/// A parsed record, borrowing from the words that it came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KernelRecord<'a> {
+    /// When it was made, or zero if the layout has no times.
+    pub time: u64,
+    /// The id of the event that wrote it, or zero if the layout has no ids.
+    pub id: u64,
+    /// What it says.
+    pub body: Body<'a>,
+}
+
+impl Layout {
+    fn has(&self, field: u64) -> bool {
+        self.sample_type & field != 0
+    }
+
+    /// How many of these one-word fields the layout has.
+    fn count(&self, fields: u64) -> usize {
+        (self.sample_type & fields).count_ones() as usize
+    }
+
+    /// The words that end every record other than a sample.
+    fn trailer<'a>(&self, record: &'a [u64]) -> Option<(&'a [u64], &'a [u64])> {
+        use sample_type::*;
+        let length = self.count(TID | TIME | ID | STREAM_ID | CPU | IDENTIFIER);
+        record.split_at_checked(record.len().checked_sub(length)?)
+    }
+
+    /// A record's time, without parsing the rest.
+    pub fn time(&self, record: &[u64]) -> Option<u64> {
+        use sample_type::*;
+        let (&header, rest) = record.split_first().filter(|_| self.has(TIME))?;
+        match Header::parse(header).kind {
+            SAMPLE => rest.get(self.count(IDENTIFIER | IP | TID)).copied(),
+            _ => self.trailer(rest)?.1.get(self.count(TID)).copied(),
+        }
+    }
+
+    /// Parses one whole record, header included.
+    pub fn parse<'a>(&self, record: &'a [u64]) -> Result<KernelRecord<'a>, Malformed> {
+        let (&header, rest) = record.split_first().ok_or(Malformed::Record)?;
+        let Header { kind, misc, .. } = Header::parse(header);
+        if kind == SAMPLE {
+            return self.parse_sample(Fields(rest));
+        }
+        let (fields, trailer) = self.trailer(rest).ok_or(Malformed::Record)?;
+        let mut fields = Fields(fields);
+        let body = match kind {
+            MMAP2 => Body::Mapping(parse_mapping(fields, misc)?),
+            COMM => {
+                Body::Name { task: fields.task()?, name: fields.text(), exec: misc & MISC_COMM_EXEC != 0 }
+            }
+            FORK | EXIT => {
+                let ((pid, parent_pid), (tid, parent_tid)) = (fields.pair()?, fields.pair()?);
+                let (task, parent) = (Task { pid, tid }, Task { pid: parent_pid, tid: parent_tid });
+                if kind == FORK { Body::Fork { task, parent } } else { Body::Exit { task } }
+            }
+            READ => Body::Read { task: fields.task()?, count: fields.word()? },
+            LOST => Body::Lost { count: fields.words(2)?[1] },
+            THROTTLE | UNTHROTTLE => Body::Throttle { stream: fields.words(3)?[2], on: kind == THROTTLE },
+            _ => Body::Other,
+        };
+        let id = trailer.last().copied().filter(|_| self.has(sample_type::IDENTIFIER)).unwrap_or(0);
+        Ok(KernelRecord { time: self.time(record).unwrap_or(0), id, body })
+    }
+}
+
+fn parse_mapping(mut fields: Fields<'_>, misc: u16) -> Result<RawMapping<'_>, Malformed> {
+    const PROT_EXEC: u32 = 4;
+    let (task, start, length, offset) = (fields.task()?, fields.word()?, fields.word()?, fields.word()?);
+    let identity = fields.words(3)?;
+    let file = if misc & MISC_MMAP_BUILD_ID == 0 {
+        MappedFile::Inode(identity[1])
+    } else {
+        let bytes: &[u8] = bytemuck::cast_slice(identity);
+        MappedFile::BuildId(bytes[4..].get(..bytes[0].into()).ok_or(Malformed::Record)?)
+    };
+    let (protection, _flags) = fields.pair()?;
+    Ok(RawMapping {
+        task,
+        start,
+        length,
+        offset,
+        file,
+        executable: protection & PROT_EXEC != 0,
+        path: fields.text(),
+    })
+}

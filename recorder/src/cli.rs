@@ -1,0 +1,64 @@
+//! The command line of `rec`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::Parser;
+
+use crate::report::say;
+use crate::session;
+use crate::source::EventSpec;
+use crate::sys::launch::{Inheritance, NotStarted};
+
+/// The exit status for a failure of `rec` itself.
+pub const OWN_FAILURE: u8 = 125;
+
+const EXAMPLES: &str = "\
+Examples:
+  rec -- ./app --size 100        record to out.trace, then run `analyze`
+  rec -F 10000 -o fast.trace -- ./app
+
+rec exits with the command's status: 128+N if signal N ended it, 126 if it cannot be executed,
+127 if it is not found. 125 is a failure of rec itself.";
+
+/// Record where a command, its threads and its children spend their time
+#[derive(Debug, Parser)]
+#[command(name = "rec", version, after_help = EXAMPLES, override_usage = "rec [OPTIONS] -- COMMAND [ARG]...")]
+pub struct Options {
+    /// The trace to write; an existing file becomes FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "out.trace")]
+    pub output: PathBuf,
+
+    /// Samples per second of CPU time [default: 1000]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
+    pub frequency: Option<u32>,
+
+    /// What to sample: only user (:u) or kernel (:k) code, every PERIOD nanoseconds
+    #[arg(short, long = "event", value_name = "EVENT[:u|:k][@PERIOD]", default_value = "cpu-time")]
+    pub events: Vec<EventSpec>,
+
+    /// The most that cached copies of recorded binaries may take; 0 keeps none
+    #[arg(long, value_name = "SIZE", env = "CALLGROVE_STORE_SIZE", default_value = "4GiB")]
+    pub store_size: ByteSize,
+
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}
+
+/// Runs `rec` with the process's arguments, and returns its exit status.
+pub fn main() -> u8 {
+    let options = match Options::try_parse() {
+        Ok(options) => options,
+        Err(message) => {
+            let _ = message.print();
+            return if message.use_stderr() { OWN_FAILURE } else { 0 };
+        }
+    };
+    let outcome = Inheritance::take_over().and_then(|inheritance| session::record(&options, &inheritance));
+    outcome.unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        error.downcast_ref().map_or(OWN_FAILURE, NotStarted::status)
+    })
+}

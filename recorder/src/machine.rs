@@ -1,0 +1,109 @@
+//! Answers about the machine: its clock, CPUs, kernel settings and the memory that rings may lock.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+
+use anyhow::{Context, Result};
+use rustix::process::{Resource, getrlimit};
+use rustix::time::{ClockId, clock_gettime};
+
+/// `CLOCK_MONOTONIC` as the kernel stamps its records with it, in nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    /// A time namespace shifts this process's clock, but not the records.
+    namespace_offset: i64,
+}
+
+impl Clock {
+    fn new() -> Self {
+        let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        let offset = offsets.lines().find_map(|line| {
+            let mut numbers = line.strip_prefix("monotonic")?.split_whitespace().map(str::parse::<i64>);
+            Some(numbers.next()?.ok()? * 1_000_000_000 + numbers.next()?.ok()?)
+        });
+        Self { namespace_offset: offset.unwrap_or(0) }
+    }
+
+    fn read(clock: ClockId) -> i64 {
+        let time = clock_gettime(clock);
+        time.tv_sec * 1_000_000_000 + time.tv_nsec
+    }
+
+    /// The time now.
+    pub fn now(self) -> u64 {
+        (Self::read(ClockId::Monotonic) - self.namespace_offset) as u64
+    }
+
+    /// One of this clock's times as nanoseconds since 1970.
+    pub fn real(self, time: u64) -> i64 {
+        Self::read(ClockId::Realtime) - (self.now() as i64 - time as i64)
+    }
+}
+
+/// The machine that `rec` runs on.
+#[derive(Debug)]
+pub struct Machine {
+    /// The clock that stamps everything.
+    pub clock: Clock,
+    /// The CPUs that are online.
+    pub cpus: Vec<usize>,
+    /// The size of a page in bytes.
+    pub page_size: usize,
+}
+
+impl Machine {
+    /// Looks at the machine.
+    pub fn probe() -> Result<Self> {
+        const ONLINE: &str = "/sys/devices/system/cpu/online";
+        let cpus = fs::read_to_string(ONLINE).ok().and_then(|list| parse_cpu_list(&list));
+        let cpus = cpus.with_context(|| format!("cannot list the CPUs from {ONLINE}; mount /sys"))?;
+        Ok(Self { clock: Clock::new(), cpus, page_size: rustix::param::page_size() })
+    }
+
+    /// The number in `/proc/sys/kernel/NAME`.
+    pub fn setting(&self, name: &str) -> Option<i64> {
+        fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+    }
+
+    /// How many bytes of rings this process may map at best, or `None` for no limit.
+    /// The user's other recorders may be using some of it.
+    pub fn lockable_memory(&self) -> Option<usize> {
+        let capable = rustix::thread::capabilities(None)
+            .is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::IPC_LOCK));
+        if capable || self.setting("perf_event_paranoid") == Some(-1) {
+            return None;
+        }
+        let per_cpu = self.setting("perf_event_mlock_kb").unwrap_or(516) as usize * 1024;
+        Some((per_cpu * self.cpus.len()).saturating_add(getrlimit(Resource::Memlock).current? as usize))
+    }
+}
+
+/// The ELF image of the vDSO, which the kernel maps into every 64-bit process alike.
+pub fn vdso_image() -> Option<Vec<u8>> {
+    let maps = fs::read("/proc/self/maps").ok()?;
+    let vdso = crate::track::parse_maps(&maps, 0).find(|mapping| mapping.path == b"[vdso]")?;
+    let mut image = vec![0; vdso.length as usize];
+    fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, vdso.start).ok()?;
+    Some(image)
+}
+
+/// Reads a list such as `0-3,8`.
+fn parse_cpu_list(list: &str) -> Option<Vec<usize>> {
+    let mut cpus = Vec::new();
+    for part in list.trim().split(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        cpus.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
+    }
+    Some(cpus)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offline_cpus_are_left_out() {
+        assert_eq!(parse_cpu_list("0-2,5,8-9\n"), Some(vec![0, 1, 2, 5, 8, 9]));
+        assert_eq!(parse_cpu_list(""), None);
+    }
+}

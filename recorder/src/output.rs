@@ -1,0 +1,72 @@
+//! Puts the trace in its place. It starts under a temporary name, which proves that it can be
+//! written, and displaces an earlier trace only once the command is running.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, fchown};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+use crate::sys::user::Invoker;
+
+/// A trace that does not have its name yet. Dropping it leaves the folder as it was.
+pub struct Output {
+    path: PathBuf,
+    /// `None` when writing straight to a pipe or a device.
+    temporary: Option<TempPath>,
+}
+
+impl Output {
+    /// Makes the file, readable only by the user or by `owner`.
+    pub fn create(path: &Path, owner: Option<&Invoker>) -> io::Result<(Self, File)> {
+        let refuse = |why| Err(io::Error::other(why));
+        match fs::metadata(path).map(|existing| existing.file_type()) {
+            Ok(kind) if kind.is_char_device() || kind.is_fifo() => {
+                let file = File::options().write(true).open(path)?;
+                return Ok((Self { path: path.to_owned(), temporary: None }, file));
+            }
+            Ok(kind) if kind.is_dir() => return refuse("it is a folder"),
+            Ok(kind) if !kind.is_file() => return refuse("it is not a regular file"),
+            Ok(_) if path.is_symlink() => return refuse("it is a symbolic link, which rec does not follow"),
+            Ok(_) if earlier(path).is_dir() => {
+                return refuse("the earlier trace cannot be kept, as its .old is a folder");
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => return refuse("it names a folder"),
+            _ => {}
+        }
+        let folder = path.parent().ok_or(ErrorKind::InvalidFilename)?;
+        let create = |path: &Path| {
+            use std::os::unix::fs::OpenOptionsExt;
+            File::options().write(true).create_new(true).mode(0o600).open(path)
+        };
+        let (file, temporary) =
+            tempfile::Builder::new().prefix(".rec-").make_in(folder, create)?.into_parts();
+        if let Some(owner) = owner {
+            // Some file systems have no owners to change.
+            let _ = fchown(&file, Some(owner.uid), Some(owner.gid));
+        }
+        Ok((Self { path: path.to_owned(), temporary: Some(temporary) }, file))
+    }
+
+    /// Gives the trace its name. If that fails, it keeps the temporary one, which is returned with the error.
+    pub fn place(self) -> (PathBuf, Option<io::Error>) {
+        let Some(mut temporary) = self.temporary else { return (self.path, None) };
+        temporary.disable_cleanup(true);
+        let cleared = match fs::rename(&self.path, earlier(&self.path)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        };
+        match cleared.and_then(|()| fs::rename(&temporary, &self.path)) {
+            Ok(()) => (self.path, None),
+            Err(error) => (temporary.to_path_buf(), Some(error)),
+        }
+    }
+}
+
+fn earlier(path: &Path) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(".old");
+    name.into()
+}

@@ -1,0 +1,34 @@
+//! The system calls that have no safe wrapper. With `perf::ring`, this is all of the recorder's `unsafe`.
+
+pub mod launch;
+pub mod signals;
+pub mod user;
+
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+
+use memmap2::Mmap;
+
+/// Turns a C function's -1 into its error.
+fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Sends an event's records to the ring that another event owns.
+pub fn redirect_event(event: &impl AsRawFd, owner: RawFd) -> io::Result<()> {
+    const PERF_EVENT_IOC_SET_OUTPUT: libc::Ioctl = 0x2405;
+    // SAFETY: the request takes a descriptor by value and touches no memory of ours.
+    check(unsafe { libc::ioctl(event.as_raw_fd(), PERF_EVENT_IOC_SET_OUTPUT, owner) }).map(drop)
+}
+
+/// Maps a file of the cache.
+pub fn map_cached(file: &std::fs::File) -> io::Result<Mmap> {
+    // SAFETY: the cache is private to its user, and its files are replaced by renaming, never rewritten.
+    unsafe { Mmap::map(file) }
+}
+
+/// An event's descriptor, which perf-event2 gives up only as a number.
+pub fn into_descriptor(event: perf_event::Counter) -> OwnedFd {
+    // SAFETY: `into_raw_fd` hands over ownership.
+    unsafe { OwnedFd::from_raw_fd(event.into_raw_fd()) }
+}

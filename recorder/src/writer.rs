@@ -1,0 +1,54 @@
+//! The thread that compresses chunks and writes them, so that a slow disk never stalls the rings for long.
+
+use std::fs::File;
+use std::io;
+use std::thread::{self, JoinHandle};
+
+use callgrove_format::chunk::{Kind, TraceWriter};
+use crossbeam_channel::{Sender, bounded};
+
+/// How many chunks may wait. Past that the drain blocks, and the kernel counts what it drops.
+const BACKLOG: usize = 12;
+
+/// The way to the writer.
+#[derive(Clone)]
+pub struct ChunkSender(Sender<(Kind, Vec<u8>)>);
+
+impl ChunkSender {
+    /// Queues a payload unless it is empty. A failed writer shows in [`Writer::has_failed`].
+    pub fn send(&self, kind: Kind, payload: Vec<u8>) {
+        if !payload.is_empty() {
+            let _ = self.0.send((kind, payload));
+        }
+    }
+}
+
+pub struct Writer {
+    chunks: ChunkSender,
+    thread: JoinHandle<io::Result<u64>>,
+}
+
+impl Writer {
+    pub fn start(mut trace: TraceWriter<File>) -> io::Result<Self> {
+        let (sender, queue) = bounded::<(Kind, Vec<u8>)>(BACKLOG);
+        let thread = thread::Builder::new().name("write".into()).spawn(move || {
+            queue.into_iter().try_for_each(|(kind, payload)| trace.write(kind, &payload))?;
+            Ok(trace.written())
+        })?;
+        Ok(Self { chunks: ChunkSender(sender), thread })
+    }
+
+    pub fn sender(&self) -> ChunkSender {
+        self.chunks.clone()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.thread.is_finished()
+    }
+
+    /// Waits until every sender is gone and every chunk is written, and returns the trace's size.
+    pub fn finish(self) -> io::Result<u64> {
+        drop(self.chunks);
+        self.thread.join().unwrap_or_else(|_| Err(io::Error::other("the writer panicked")))
+    }
+}
