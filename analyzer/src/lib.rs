@@ -1,5 +1,22 @@
-//! x
-/// x
-pub fn main() -> std::process::ExitCode {
-    0.into()
-}
+//! The analyzer: all the thinking that the recorder left for later.
+//!
+//! Data flows one way. [`replay`] rebuilds the processes and streams their samples through
+//! `unwind` into the [`cct`] and its [`metrics`]; [`symbols`] names what was hit; [`views`] turn the
+//! resulting [`profile`] into rows, which `tui` and [`export`] only draw.
+
+pub mod cct;
+mod cli;
+pub mod export;
+mod ids;
+pub mod metrics;
+pub mod module;
+pub mod profile;
+pub mod quality;
+pub mod replay;
+pub mod symbols;
+mod text;
+mod tui;
+mod unwind;
+pub mod views;
+
+pub use cli::main;

@@ -1,0 +1,206 @@
+//! Calling-context trees. A node is a call path down to one call site or instruction.
+//!
+//! Paths are interned in one arena that every thread's [`Bundle`] shares, so ten thousand threads
+//! cost what they touched. A node's parent always comes before it.
+
+use callgrove_format::address::{Address, FileOffset};
+
+use crate::ids::{Id, Interner, id};
+use crate::metrics::Cct2Metrics;
+use crate::module::ModuleId;
+
+id! {
+    /// A node of a [`Cct`].
+    NodeId
+}
+id! {
+    /// A distinct [`Site`] of a [`Cct`].
+    SiteId
+}
+
+/// What a node stands for. A caller's address lies within its call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Site {
+    /// The node above all roots.
+    Top,
+    /// The root of stacks that reach the program's entry point.
+    ProgramStart,
+    /// The root of stacks that reach the start of a thread.
+    ThreadStart,
+    /// A root that shows as a frame.
+    Special(Special),
+    /// An instruction in a binary.
+    Code(ModuleId, FileOffset),
+    /// An instruction in the kernel.
+    Kernel(Address),
+    /// An instruction in memory that no binary backs.
+    Anonymous,
+    /// An instruction outside every known mapping.
+    Unknown,
+}
+
+/// The nodes that hold what no complete call path can be charged with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Special {
+    /// Stacks that could not be followed to their root.
+    Partial,
+    /// What the counter saw in the kernel, where this recording did not sample.
+    KernelNotSampled,
+    /// The same for user code.
+    UserNotSampled,
+    /// What threads did between their last sample and their end.
+    TooShort,
+    /// The estimated cost of dropped samples.
+    Lost,
+    /// What happened while the kernel had suspended sampling.
+    Throttled,
+    /// CPU time for which no sample fired: process teardown, setuid programs, a paused virtual CPU.
+    NotObserved,
+}
+
+impl Special {
+    /// The name that every output uses.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Partial => "<partial call paths>",
+            Self::KernelNotSampled => "<kernel, not sampled>",
+            Self::UserNotSampled => "<user, not sampled>",
+            Self::TooShort => "<too short to sample>",
+            Self::Lost => "<lost samples>",
+            Self::Throttled => "<throttled>",
+            Self::NotObserved => "<not observed>",
+        }
+    }
+}
+
+/// A node's place in the tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    /// The caller. The top is its own parent.
+    pub parent: NodeId,
+    /// What the node stands for.
+    pub site: SiteId,
+}
+
+/// The arena of call paths.
+#[derive(Clone, Debug)]
+pub struct Cct {
+    sites: Interner<SiteId, Site>,
+    nodes: Interner<NodeId, Node>,
+}
+
+impl Default for Cct {
+    fn default() -> Self {
+        let mut cct = Self { sites: Interner::default(), nodes: Interner::default() };
+        cct.root(Site::Top);
+        cct
+    }
+}
+
+impl Cct {
+    /// The node above all roots.
+    pub const TOP: NodeId = NodeId(0);
+
+    /// The id of a site, which is added if it is new.
+    pub fn site_id(&mut self, site: Site) -> SiteId {
+        self.sites.intern(site)
+    }
+
+    /// The node for `site` under `parent`, which is added if it is new.
+    #[inline]
+    pub fn child(&mut self, parent: NodeId, site: SiteId) -> NodeId {
+        self.nodes.intern(Node { parent, site })
+    }
+
+    /// The node for `site` under the top, attached on first use.
+    pub fn root(&mut self, site: Site) -> NodeId {
+        let site = self.site_id(site);
+        self.child(Self::TOP, site)
+    }
+
+    /// A node's parent and site.
+    pub fn node(&self, node: NodeId) -> Node {
+        self.nodes[node]
+    }
+
+    /// What a site is.
+    pub fn site(&self, site: SiteId) -> Site {
+        self.sites[site]
+    }
+
+    /// Every node, parents first.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> + ExactSizeIterator {
+        self.nodes.iter()
+    }
+
+    /// Every site.
+    pub fn sites(&self) -> impl ExactSizeIterator<Item = (SiteId, &Site)> {
+        self.sites.iter()
+    }
+
+    /// The sites from a node up to its root.
+    pub fn path(&self, node: NodeId) -> impl Iterator<Item = SiteId> {
+        let nodes = std::iter::successors(Some(node), |&node| Some(self.nodes[node].parent));
+        nodes.take_while(|&node| node != Self::TOP).map(|node| self.nodes[node].site)
+    }
+
+    /// Adds another tree's paths, and returns the id here of each of its nodes.
+    pub fn absorb(&mut self, other: &Self) -> impl Fn(NodeId) -> NodeId + use<> {
+        let sites: Vec<_> = other.sites().map(|(_, &site)| self.site_id(site)).collect();
+        let mut nodes = Vec::with_capacity(other.nodes.len());
+        nodes.push(Self::TOP);
+        for (_, node) in other.nodes().skip(1) {
+            nodes.push(self.child(nodes[node.parent.index()], sites[node.site.index()]));
+        }
+        move |node| nodes[node.index()]
+    }
+}
+
+id! {
+    /// A [`Bundle`] of a profile.
+    ThreadId
+}
+
+/// Who a bundle belongs to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Thread {
+    /// The process id. Zero marks the bundle for costs that belong to no one thread.
+    pub pid: u32,
+    /// The thread id.
+    pub tid: u32,
+    /// The thread's last name.
+    pub name: String,
+    /// The name of the program that its process ran last.
+    pub process: String,
+}
+
+/// One thread's part of the tree: the nodes that have its metrics, and the paths and roots above them.
+#[derive(Clone, Debug, Default)]
+pub struct Bundle {
+    /// Whose it is.
+    pub thread: Thread,
+    /// Its costs.
+    pub metrics: Cct2Metrics,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn add(cct: &mut Cct, path: &[u64]) -> NodeId {
+        path.iter().fold(cct.root(Site::ThreadStart), |parent, &address| {
+            let site = cct.site_id(Site::Kernel(Address(address)));
+            cct.child(parent, site)
+        })
+    }
+
+    #[test]
+    fn absorbing_shares_the_paths_that_both_trees_have() {
+        let (mut first, mut second) = (Cct::default(), Cct::default());
+        let shared = add(&mut first, &[1, 2]);
+        let (new, same) = (add(&mut second, &[2, 1]), add(&mut second, &[1, 2]));
+        let renumber = first.absorb(&second);
+        assert_eq!(first.nodes().len(), 6);
+        assert_eq!((renumber(same), renumber(new)), (shared, add(&mut first, &[2, 1])));
+    }
+}

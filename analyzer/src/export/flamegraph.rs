@@ -1,0 +1,146 @@
+//! The flame graph, drawn by inferno.
+
+use std::io::{self, Write};
+
+use callgrove_format::record::Unit;
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
+use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
+
+use crate::symbols::Origin;
+use crate::views::{ItemId, Tree};
+
+/// Narrower frames, as a fraction of the total, are counted in their callers: under a pixel on any screen.
+const NARROWEST: f64 = 0.0004;
+/// Frames above this height are counted in the last one drawn.
+const TALLEST: usize = 4096;
+const LONGEST_TITLE: usize = 110;
+
+const SPECIAL: Color = Color { r: 190, g: 190, b: 190 };
+const KERNEL: Color = Color { r: 130, g: 180, b: 230 };
+
+const EMPTY: &str = r#"<?xml version="1.0"?>
+<svg xmlns="http://www.w3.org/2000/svg" width="1200" height="60" style="background:white">
+<text x="50%" y="35" text-anchor="middle" font-family="sans-serif">Nothing was sampled</text>
+</svg>
+"#;
+
+/// Writes the tree as an interactive SVG image.
+pub fn write(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
+    if tree.total() == 0 {
+        return out.write_all(EMPTY.as_bytes());
+    }
+    let mut colours = PaletteMap::default();
+    let lines = fold(tree, &mut colours);
+    let (profile, mut options) = (tree.profile, Options::default());
+    let metric = profile.metric(tree.metric);
+    (options.count_name, options.factor) = match metric.unit {
+        Unit::Nanoseconds => ("µs".to_owned(), 1e-3),
+        Unit::Bytes => ("bytes".to_owned(), 1.0),
+        Unit::Count => (metric.name.clone(), 1.0),
+    };
+    let title = format!("{} of {}", metric.name, profile.info.command);
+    options.title = match title.char_indices().nth(LONGEST_TITLE) {
+        Some((end, _)) => format!("{}…", &title[..end]),
+        None => title,
+    };
+    options.subtitle = Some(profile.quality.headline());
+    options.palette_map = Some(&mut colours);
+    options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
+    options.text_truncate_direction = TextTruncateDirection::Right;
+    options.deterministic = true;
+    options.min_width = 0.0;
+    // Only as a chart does inferno take the lines in the order given, last first. Its own order, by
+    // bytes, would put `f2` between `f` and `f;g` and draw `f` twice.
+    options.flame_chart = true;
+    from_lines(&mut options, lines.lines().rev(), out)
+}
+
+/// Folded lines with each item's together and siblings in order of name.
+fn fold(tree: &Tree, colours: &mut PaletteMap) -> String {
+    let narrowest = ((tree.total() as f64 * NARROWEST) as u64).max(1);
+    let (mut lines, mut path) = (String::new(), String::new());
+    let mut pending = vec![(Tree::ROOT, 0, 0)];
+    while let Some((item, prefix, height)) = pending.pop() {
+        path.truncate(prefix);
+        if let Some(function) = tree.item(item).function {
+            let label = inert(&tree.label(item));
+            match tree.profile.symbols.function(function).origin {
+                Origin::Special => _ = colours.insert(&label, SPECIAL),
+                Origin::Kernel(_) => _ = colours.insert(&label, KERNEL),
+                Origin::User(_) => {}
+            }
+            path.push_str(&label);
+        }
+        // The roots are always drawn: they have no caller to be counted in.
+        let least = if item == Tree::ROOT { 1 } else { narrowest };
+        let wide = |child: &ItemId| height < TALLEST && tree.cost(*child).inclusive >= least;
+        let mut drawn: Vec<_> = tree.children(item).iter().copied().take_while(wide).collect();
+        let own = drawn
+            .iter()
+            .fold(tree.cost(item).inclusive, |rest, &child| rest.saturating_sub(tree.cost(child).inclusive));
+        if item != Tree::ROOT {
+            if own > 0 {
+                lines.extend([&path, " ", &own.to_string(), "\n"]);
+            }
+            path.push(';');
+        }
+        drawn.sort_by_key(|&child| tree.name(child));
+        pending.extend(drawn.into_iter().rev().map(|child| (child, path.len(), height + 1)));
+    }
+    lines
+}
+
+/// A name that inferno takes for nothing but a name.
+fn inert(name: &str) -> String {
+    let mut name = name.trim().replace(';', ":");
+    // It would read a last word of digits as a second weight, and a line that begins with "# " as a comment.
+    let number =
+        name.rfind(' ').filter(|&space| name[space + 1..].chars().all(|c| c.is_ascii_digit() || c == '.'));
+    for space in number.into_iter().chain(name.starts_with("# ").then_some(1)) {
+        if name[space..].starts_with(' ') {
+            name.replace_range(space..=space, "\u{a0}");
+        }
+    }
+    if name.is_empty() || name == "#" { format!("[{name}]") } else { name }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::views::{Query, testing::profile};
+
+    fn titles(paths: &[(&str, u64)]) -> Vec<String> {
+        let mut out = Vec::new();
+        write(&Tree::top_down(&profile(paths), &Query::default()), &mut out).unwrap();
+        let svg = String::from_utf8(out).unwrap();
+        let mut titles: Vec<_> = svg
+            .split("<title>")
+            .skip(1)
+            .map(|rest| rest.split("</title>").next().unwrap().to_owned())
+            .collect();
+        titles.sort();
+        titles
+    }
+
+    #[test]
+    fn each_function_is_one_box_whatever_its_name() {
+        assert_eq!(
+            titles(&[("f", 1), ("f2", 1), ("f/<T>", 1), ("# worker 1", 1)]),
+            [
+                "#\u{a0}worker\u{a0}1 (1,000 µs, 25.00%)",
+                "&lt;T&gt; (1,000 µs, 25.00%)",
+                "all (4,000 µs, 100%)",
+                "f (2,000 µs, 50.00%)",
+                "f2 (1,000 µs, 25.00%)",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_frame_too_narrow_to_draw_still_counts_in_its_caller() {
+        assert_eq!(
+            titles(&[("f", 99_999), ("f/g", 1)]),
+            ["all (100,000,000 µs, 100%)", "f (100,000,000 µs, 100.00%)"]
+        );
+    }
+}

@@ -1,0 +1,6 @@
+//! The outputs. Each only draws what [`views`](crate::views) computed.
+
+pub mod flamegraph;
+pub mod folded;
+pub mod summary;
+pub mod text;

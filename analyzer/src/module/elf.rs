@@ -1,0 +1,84 @@
+//! An ELF file in memory, and the translation between its offsets and its addresses.
+
+use std::borrow::Cow;
+use std::fs::{File, Metadata};
+use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use callgrove_format::address::{FileOffset, LinkAddress};
+use memmap2::Mmap;
+use object::{Object, ObjectSection, ObjectSegment};
+
+pub struct Elf {
+    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    /// Each loaded part of the file, and its address.
+    segments: Vec<(Range<u64>, u64)>,
+    /// Where it was opened from, and what the file system said of it then.
+    pub origin: Option<(PathBuf, Metadata)>,
+}
+
+impl Elf {
+    /// `None` unless the path leads to a regular file that is ELF. A FIFO does not block.
+    pub fn open(path: &Path) -> Option<Self> {
+        let file = path
+            .is_file()
+            .then(|| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path))?
+            .ok()?;
+        let metadata = file.metadata().ok().filter(Metadata::is_file)?;
+        // SAFETY: the bytes are only read, through checked parsers. Copies in the object store are
+        // never rewritten; truncating another binary during analysis ends it with SIGBUS.
+        let map = unsafe { Mmap::map(&file) }.ok()?;
+        Some(Self { origin: Some((path.to_owned(), metadata)), ..Self::from_bytes(map)? })
+    }
+
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Option<Self> {
+        let segment = |segment: object::Segment| {
+            let (offset, size) = segment.file_range();
+            Some((offset..offset.checked_add(size)?, segment.address()))
+        };
+        let segments = object::File::parse(bytes.as_ref()).ok()?.segments().filter_map(segment).collect();
+        Some(Self { bytes: Box::new(bytes), segments, origin: None })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        (*self.bytes).as_ref()
+    }
+
+    /// Parsing reads only the headers. It fails only if the file has changed since it was opened.
+    pub fn parse(&self) -> Option<object::File<'_>> {
+        object::File::parse(self.bytes()).ok()
+    }
+
+    pub fn build_id(&self) -> Option<&[u8]> {
+        self.parse()?.build_id().ok().flatten().filter(|id| !id.is_empty())
+    }
+
+    pub fn has_section(&self, name: &str) -> bool {
+        let has_bytes = |section: object::Section| section.file_range().is_some_and(|(_, size)| size > 0);
+        self.parse().is_some_and(|file| file.section_by_name(name).is_some_and(has_bytes))
+    }
+
+    /// A section's bytes, decompressed if need be.
+    pub fn section(&self, name: &str) -> Option<Cow<'_, [u8]>> {
+        self.parse()?.section_by_name(name)?.uncompressed_data().ok()
+    }
+
+    /// Linkers differ in how far the two lie apart, so only the program headers can say.
+    pub fn address_of(&self, offset: FileOffset) -> Option<LinkAddress> {
+        let (range, address) = self.segments.iter().find(|(range, _)| range.contains(&offset.0))?;
+        Some(LinkAddress(address.wrapping_add(offset.0 - range.start)))
+    }
+
+    /// The bytes that are loaded at `address`, to the end of their segment.
+    pub fn bytes_at(&self, address: LinkAddress) -> &[u8] {
+        let within = |(range, start): &(Range<u64>, u64)| {
+            let from = range
+                .start
+                .checked_add(address.0.checked_sub(*start)?)
+                .filter(|from| range.contains(from))?;
+            self.bytes().get(from as usize..range.end as usize)
+        };
+        self.segments.iter().find_map(within).unwrap_or_default()
+    }
+}

@@ -1,0 +1,169 @@
+//! How far a profile can be trusted, and what would make it better.
+
+use std::collections::BTreeMap;
+
+use bytesize::ByteSize;
+
+use crate::cct::Special;
+use crate::text::{counted, percent, share};
+
+/// From this percentage on, a gap in the data is worth a warning.
+const LARGE_SHARE: f64 = 5.0;
+/// The largest stack copy that a kernel makes.
+const FULL_WINDOW: u32 = 65_528;
+
+/// Why a stack could not be followed to its root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Cause {
+    /// It goes on beyond the copy.
+    TooDeep,
+    /// It goes on in another stack, as a signal handler's can.
+    OtherStack,
+    /// It reaches code with no unwind tables.
+    NoUnwindInfo,
+    /// It reaches a binary that cannot be found.
+    MissingBinary,
+    /// It reaches an address outside every known mapping.
+    UnknownCode,
+    /// The unwind tables lead to something that is no caller.
+    BadFrame,
+    /// It is a 32-bit program's.
+    Compat,
+    /// The thread had no user stack at the time, as during `exec`.
+    NoUserStack,
+}
+
+impl Cause {
+    /// The name in JSON, the cause in words, and what would help.
+    pub fn describe(self) -> (&'static str, &'static str, Option<&'static str>) {
+        match self {
+            Self::TooDeep => ("too_deep", "deeper than the stack copy", None),
+            Self::OtherStack => ("other_stack", "continued on another stack", None),
+            Self::NoUnwindInfo => (
+                "no_unwind_info",
+                "code with no unwind tables",
+                Some("build that code with -fasynchronous-unwind-tables or with frame pointers"),
+            ),
+            Self::MissingBinary => (
+                "missing_binary",
+                "a binary is missing",
+                Some("analyze on the machine, and as the user, that recorded"),
+            ),
+            Self::UnknownCode => ("unknown_code", "an address in no known mapping", None),
+            Self::BadFrame => ("bad_frame", "unwind tables that lead to no caller", None),
+            Self::Compat => ("32_bit", "a 32-bit program", Some("build it for 64 bits")),
+            Self::NoUserStack => ("no_user_stack", "in the middle of exec", None),
+        }
+    }
+}
+
+/// Counts of what is whole and what is not.
+#[derive(Clone, Debug, Default)]
+pub struct Quality {
+    /// The samples that were stored and read.
+    pub samples: u64,
+    /// The samples that the kernel dropped.
+    pub lost: u64,
+    /// The task and mapping records that the kernel dropped.
+    pub lost_mappings: u64,
+    /// The samples with partial stacks.
+    pub partial: BTreeMap<Cause, u64>,
+    /// The default metric's total.
+    pub total: u64,
+    /// The part of that total which has no sample.
+    pub unsampled: BTreeMap<Special, u64>,
+    /// The size of the stack copy in bytes.
+    pub stack_window: Option<u32>,
+    /// What is missing from the trace itself.
+    pub damage: Vec<String>,
+    /// The binaries that were hit and could not be found.
+    pub missing: Vec<String>,
+}
+
+impl Quality {
+    /// How many samples have partial stacks.
+    pub fn partial_samples(&self) -> u64 {
+        self.partial.values().sum()
+    }
+
+    /// How many samples have stacks that reach their root.
+    pub fn complete(&self) -> u64 {
+        self.samples - self.partial_samples()
+    }
+
+    /// How complete the data is, in one line.
+    pub fn headline(&self) -> String {
+        let mut parts = vec![counted(self.samples, "sample"), format!("{} lost", self.lost)];
+        if self.samples > 0 {
+            parts.push(format!("{} complete stacks", share(self.complete(), self.samples)));
+        }
+        let unsampled = self.unsampled.values().sum();
+        if percent(unsampled, self.total) >= 1.0 {
+            parts.push(format!("{} of the total not sampled", share(unsampled, self.total)));
+        }
+        if !self.missing.is_empty() {
+            parts.push(format!("{} missing", counted(self.missing.len() as u64, "file")));
+        }
+        if !self.damage.is_empty() {
+            parts.insert(0, "INCOMPLETE TRACE".to_owned());
+        }
+        parts.join(", ")
+    }
+
+    /// What would give more complete stacks, where this cause cut them.
+    pub fn remedy(&self, cause: Cause) -> Option<String> {
+        match (cause, self.stack_window) {
+            (Cause::TooDeep, Some(window @ ..FULL_WINDOW)) => Some(format!(
+                "locked memory allowed copies of only {}, so raise `ulimit -l` or lower -F",
+                ByteSize(window.into())
+            )),
+            _ => cause.describe().2.map(str::to_owned),
+        }
+    }
+
+    /// Everything that makes the result less trustworthy, each with its next step.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.damage.clone();
+        warnings.extend(self.missing.iter().cloned());
+        if self.lost_mappings > 0 {
+            let lost = counted(self.lost_mappings, "record");
+            warnings.push(format!(
+                "{lost} of mappings were lost, so some code may have no name; raise `ulimit -l`"
+            ));
+        }
+        for (&special, &amount) in
+            self.unsampled.iter().filter(|(_, amount)| percent(**amount, self.total) >= LARGE_SHARE)
+        {
+            let advice = match special {
+                Special::KernelNotSampled => {
+                    "to see what causes it, record as root or with kernel.perf_event_paranoid at 1, and without :u"
+                }
+                Special::UserNotSampled => "to see it, record without :k",
+                Special::TooShort => {
+                    "threads and processes ended between samples, so record with a higher -F"
+                }
+                Special::Lost => "the recorder fell behind, so lower -F or raise `ulimit -l`",
+                Special::Throttled => "lower -F, or raise kernel.perf_event_max_sample_rate",
+                Special::NotObserved | Special::Partial => {
+                    "no sample can fire while a process is torn down, in a setuid program or on a paused virtual CPU"
+                }
+            };
+            warnings.push(format!(
+                "{} of the total is under {}: {advice}",
+                share(amount, self.total),
+                special.name()
+            ));
+        }
+        // A handful of samples says nothing about a run, whatever their share.
+        let large = |count: u64| count >= 5 && percent(count, self.samples) >= LARGE_SHARE;
+        for (&cause, &count) in self.partial.iter().filter(|(_, count)| large(**count)) {
+            let remedy = self.remedy(cause).map(|remedy| format!("; {remedy}")).unwrap_or_default();
+            warnings.push(format!(
+                "{} of stacks are partial: {}{remedy}",
+                share(count, self.samples),
+                cause.describe().1
+            ));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,174 @@
+//! Makes a profile's total what the counters saw, by charging each gap to its special node.
+//!
+//! The gap's size is exact. Its split is an estimate: what a thread had counted towards its next
+//! sample when it ended was too short to sample; losses and throttling take their known amounts
+//! from the rest; and what remains happened where the recording did not sample.
+
+use std::collections::BTreeMap;
+
+use callgrove_format::record::{Event, Task, Unit};
+use rustc_hash::FxHashMap;
+
+use super::samples::Accumulator;
+use super::state::{Counts, State};
+use crate::cct::{Site, Special, ThreadId};
+
+/// Whose gap it is, `None` being no one thread's; the node; the amount.
+type Gap = (Option<ThreadId>, Special, u64);
+
+/// With `damaged`, samples may be missing from the trace, so what is unexplained counts as lost.
+pub fn fill_gaps(state: &State, damaged: bool, sums: &mut Accumulator) {
+    for (index, (event, counts)) in state.run.events.iter().zip(&state.counts).enumerate() {
+        let mut gaps = gaps(event, counts, &sums.sampled[index], damaged);
+        // The kernel goes on charging a process after its events are detached.
+        if let (Some(charged), Some((_, counted)), "cpu-time") =
+            (state.end.as_ref().and_then(|end| end.charged_cpu_time), counts.total, event.name.as_str())
+        {
+            gaps.push((None, Special::NotObserved, charged.saturating_sub(counted)));
+        }
+        for (thread, special, amount) in gaps.into_iter().filter(|&(.., amount)| amount > 0) {
+            let (thread, node) = (
+                thread.unwrap_or_else(|| sums.stranger(Task::default())),
+                sums.cct.root(Site::Special(special)),
+            );
+            sums.charge(thread, node, index, amount);
+            if index == 0 {
+                let unsampled = sums.quality.unsampled.entry(special).or_default();
+                *unsampled = unsampled.saturating_add(amount);
+            }
+        }
+    }
+}
+
+fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
+    values.into_iter().fold(0, u64::saturating_add)
+}
+
+/// Splits `amount` in proportion to `weights`, losing nothing to rounding.
+fn apportion(amount: u64, weights: &[u64]) -> Vec<u64> {
+    let (mut amount, mut whole) =
+        (u128::from(amount), weights.iter().map(|&weight| u128::from(weight)).sum::<u128>());
+    let part = |&weight: &u64| {
+        let part = amount * u128::from(weight) / whole.max(1);
+        (amount, whole) = (amount - part, whole - u128::from(weight));
+        part as u64
+    };
+    weights.iter().map(part).collect()
+}
+
+fn gaps(event: &Event, counts: &Counts, sampled: &FxHashMap<ThreadId, u64>, damaged: bool) -> Vec<Gap> {
+    let period = event.period.max(1);
+    let (until, total) = counts.total.unwrap_or_default();
+    let lost = |covered: bool| {
+        sum(counts
+            .lost
+            .iter()
+            .filter(|&&(time, _)| (time <= until) == covered)
+            .map(|&(_, count)| count.saturating_mul(period)))
+    };
+
+    // Each thread's count, and how much of it was towards samples that never came.
+    let mut threads = BTreeMap::<Option<ThreadId>, (u64, u64)>::new();
+    for &(_, thread, count) in counts.ended.iter().filter(|&&(time, ..)| time <= until) {
+        let (whole, remainder) = threads.entry(Some(thread)).or_default();
+        (*whole, *remainder) = (whole.saturating_add(count), remainder.saturating_add(count % period));
+    }
+    let running: Vec<_> = sampled
+        .iter()
+        .filter(|(thread, _)| !threads.contains_key(&Some(**thread)))
+        .map(|(_, &weight)| weight)
+        .collect();
+    let of_running = total.saturating_sub(sum(threads.values().map(|&(count, _)| count)));
+    threads.insert(None, (of_running, (period / 2).saturating_mul(running.len().max(1) as u64)));
+    let sampled_of = |thread: Option<ThreadId>| {
+        thread.map_or(sum(running.iter().copied()), |thread| sampled.get(&thread).copied().unwrap_or(0))
+    };
+
+    // Switching between threads, the kernel may hand on the progress towards a sample, so one thread's
+    // gap can be another's surplus.
+    let claims: Vec<_> =
+        threads.iter().map(|(&thread, &(count, _))| count.saturating_sub(sampled_of(thread))).collect();
+    let shares = apportion(total.saturating_sub(sum(sampled.values().copied())), &claims);
+
+    let mut gaps = vec![(None, Special::Lost, lost(false))];
+    let mut rest = Vec::new();
+    for ((&thread, &(_, remainder)), share) in threads.iter().zip(shares) {
+        gaps.push((thread, Special::TooShort, share.min(remainder)));
+        rest.push(share.saturating_sub(remainder));
+    }
+    let unexplained = match (event.user, event.kernel) {
+        _ if damaged => Special::Lost,
+        (true, true) => Special::NotObserved,
+        (true, false) => Special::KernelNotSampled,
+        (false, _) => Special::UserNotSampled,
+    };
+    let throttled = if event.unit == Unit::Nanoseconds { counts.throttled } else { 0 };
+    for (special, known) in
+        [(Special::Lost, lost(true)), (Special::Throttled, throttled), (unexplained, u64::MAX)]
+    {
+        let parts = apportion(known.min(sum(rest.iter().copied())), &rest);
+        for ((&thread, rest), part) in threads.keys().zip(&mut rest).zip(parts) {
+            gaps.push((thread, special, part));
+            *rest -= part;
+        }
+    }
+    gaps
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::ids::Id;
+
+    /// Each thread is its final count, if it ended, and its number of samples.
+    fn split(
+        threads: &[(Option<u64>, u64)],
+        total: u64,
+        lost: u64,
+        throttled: u64,
+    ) -> BTreeMap<Special, u64> {
+        let event =
+            Event { name: String::new(), unit: Unit::Nanoseconds, period: 100, user: true, kernel: false };
+        let threads = || threads.iter().enumerate().map(|(index, thread)| (ThreadId::at(index), thread));
+        let ended = threads().filter_map(|(id, thread)| Some((1, id, thread.0?))).collect();
+        let counts = Counts { total: Some((2, total)), ended, lost: vec![(1, lost)], throttled };
+        let mut by_node = BTreeMap::new();
+        for (_, special, amount) in
+            gaps(&event, &counts, &threads().map(|(id, thread)| (id, thread.1 * 100)).collect(), false)
+        {
+            *by_node.entry(special).or_default() += amount;
+        }
+        by_node
+    }
+
+    #[test]
+    fn each_kind_of_gap_goes_to_its_own_node() {
+        let expected = [
+            (Special::KernelNotSampled, 250),
+            (Special::TooShort, 90),
+            (Special::Lost, 200),
+            (Special::Throttled, 50),
+        ];
+        assert_eq!(split(&[(Some(60), 0), (Some(1030), 5)], 1090, 2, 50), expected.into());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn samples_and_gaps_add_up_to_the_count(
+            threads in vec((proptest::option::of(0..3000u64), 0..20u64), 0..8),
+            running in 0..3000u64,
+            lost in 0..9u64,
+            throttled in 0..500u64,
+        ) {
+            let total = running + sum(threads.iter().filter_map(|thread| thread.0));
+            let sampled = sum(threads.iter().map(|thread| thread.1 * 100));
+            prop_assert_eq!(sampled + sum(split(&threads, total, lost, throttled).into_values()), total.max(sampled));
+        }
+    }
+}

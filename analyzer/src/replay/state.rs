@@ -1,0 +1,205 @@
+//! Reads the state chunks: who ran, with what code, and what the counters saw.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
+use callgrove_format::identity::{Digest, Identity, Stamp};
+use callgrove_format::record::{Backing, End, KernelSymbol, Mapping, Record, Run, Task};
+use rustc_hash::FxHashMap;
+
+use super::history::History;
+use super::spaces::{Content, Spaces};
+use crate::cct::{Thread, ThreadId};
+use crate::ids::{Id, Interner};
+use crate::module::{Module, ModuleId, Search};
+use crate::text::printable;
+
+/// What the counters and the kernel said about one event. Each list begins its entries with their time.
+#[derive(Clone, Default)]
+pub struct Counts {
+    /// The last total.
+    pub total: Option<(u64, u64)>,
+    /// The final counts of threads, one for each CPU that they ran on.
+    pub ended: Vec<(u64, ThreadId, u64)>,
+    pub lost: Vec<(u64, u64)>,
+    pub throttled: u64,
+}
+
+pub struct State {
+    pub run: Run,
+    pub end: Option<End>,
+    pub last_time: u64,
+    pub spaces: Spaces,
+    pub threads: Vec<Thread>,
+    pub by_tid: History<ThreadId>,
+    pub counts: Vec<Counts>,
+    pub kernel_symbols: Vec<KernelSymbol>,
+    pub lost_mappings: u64,
+    pub has_later_kinds: bool,
+    /// One for each binary, whatever paths it was mapped by.
+    binaries: Interner<ModuleId, Backing>,
+    paths: Vec<Vec<u8>>,
+    digests: FxHashMap<Stamp, Digest>,
+    vdso: Option<Vec<u8>>,
+}
+
+impl State {
+    /// `None` if every copy of the run's record is damaged.
+    pub fn read(trace: &TraceFile, damage: &mut Vec<Damage>) -> Option<Self> {
+        let mut has_later_kinds =
+            trace.chunks().iter().any(|chunk| ![Kind::STATE, Kind::SAMPLES].contains(&chunk.kind()));
+        let mut state = None::<Self>;
+        for chunk in trace.chunks().iter().filter(|chunk| chunk.kind() == Kind::STATE) {
+            let mut take = |record| match (record, &mut state) {
+                (None, _) => has_later_kinds = true,
+                (Some(record), Some(state)) => state.apply(record),
+                (Some(Record::Run(run)), None) if !run.events.is_empty() => state = Some(Self::new(run)),
+                (Some(_), None) => {}
+            };
+            damage.extend(read_chunk(trace, chunk, &mut take).err());
+        }
+        state.map(|state| Self { has_later_kinds, ..state }.finish())
+    }
+
+    fn new(run: Run) -> Self {
+        Self {
+            end: None,
+            last_time: run.start,
+            spaces: Spaces::default(),
+            threads: Vec::new(),
+            by_tid: History::default(),
+            counts: vec![Counts::default(); run.events.len()],
+            kernel_symbols: Vec::new(),
+            lost_mappings: 0,
+            has_later_kinds: false,
+            binaries: Interner::default(),
+            paths: Vec::new(),
+            digests: FxHashMap::default(),
+            vdso: None,
+            run,
+        }
+    }
+
+    fn apply(&mut self, record: Record) {
+        match record {
+            Record::Run(_) | Record::Exit(_) => {}
+            Record::End(end) => (self.last_time, self.end) = (end.time, Some(end)),
+            Record::Fork(fork) => {
+                let parent = self
+                    .by_tid
+                    .at(fork.parent.tid, fork.time)
+                    .map(|parent| self.threads[parent.index()].clone());
+                self.begin_thread(fork.task, fork.time, parent.unwrap_or_default());
+                if fork.task.pid != fork.parent.pid {
+                    self.spaces.begin(fork.task.pid, fork.time, Some(fork.parent.pid));
+                }
+            }
+            Record::Name(name) => {
+                let thread = self.thread(name.task, name.time);
+                let thread = &mut self.threads[thread.index()];
+                thread.name = printable(&name.name);
+                if name.exec {
+                    thread.process = thread.name.clone();
+                    self.spaces.begin(name.task.pid, name.time, None);
+                }
+            }
+            Record::Mapping(mapping) => self.map(mapping),
+            Record::Lost(lost) => {
+                match lost.event.and_then(|event| self.counts.get_mut(usize::from(event))) {
+                    Some(counts) => counts.lost.push((lost.time, lost.count)),
+                    None => self.lost_mappings = self.lost_mappings.saturating_add(lost.count),
+                }
+            }
+            Record::Throttled(throttled) => {
+                if let Some(counts) = self.counts.get_mut(usize::from(throttled.event)) {
+                    counts.throttled = counts.throttled.saturating_add(throttled.duration);
+                }
+            }
+            Record::TaskCount(ended) => {
+                let thread = self.thread(ended.task, ended.time);
+                if let Some(counts) = self.counts.get_mut(usize::from(ended.event)) {
+                    counts.ended.push((ended.time, thread, ended.count));
+                }
+            }
+            Record::Total(total) => {
+                self.last_time = self.last_time.max(total.time);
+                if let Some(counts) = self.counts.get_mut(usize::from(total.event)) {
+                    counts.total = Some((total.time, total.count));
+                }
+            }
+            Record::Vdso(vdso) => self.vdso = Some(vdso.image),
+            Record::KernelSymbol(symbol) => self.kernel_symbols.push(symbol),
+            Record::Content(content) => _ = self.digests.insert(content.stamp, content.digest),
+        }
+    }
+
+    fn finish(mut self) -> Self {
+        self.kernel_symbols.sort_by_key(|symbol| symbol.start);
+        self
+    }
+
+    fn begin_thread(&mut self, task: Task, time: u64, names: Thread) -> ThreadId {
+        let thread = ThreadId::at(self.threads.len());
+        self.threads.push(Thread { pid: task.pid, tid: task.tid, ..names });
+        self.by_tid.begin(task.tid, time, thread);
+        thread
+    }
+
+    fn thread(&mut self, task: Task, time: u64) -> ThreadId {
+        self.by_tid.at(task.tid, time).unwrap_or_else(|| self.begin_thread(task, time, Thread::default()))
+    }
+
+    fn map(&mut self, mapping: Mapping) {
+        let Some(end) = mapping.start.0.checked_add(mapping.length).filter(|_| mapping.executable) else {
+            return;
+        };
+        let content = match mapping.backing {
+            Backing::Anonymous => Content::Anonymous,
+            mut backing => {
+                let path = match &mut backing {
+                    Backing::File { path, identity: Identity::Unknown } => path.clone(),
+                    Backing::File { path, .. } => std::mem::take(path),
+                    _ => Vec::new(),
+                };
+                let module = self.binaries.intern(backing);
+                if module.index() == self.paths.len() {
+                    self.paths.push(path);
+                }
+                Content::Module(module, mapping.offset)
+            }
+        };
+        self.spaces.map(mapping.pid, mapping.time, mapping.start.0..end, content);
+    }
+
+    /// The cache folder that the recorder used, which need not be ours.
+    pub fn recorded_cache(&self) -> Option<PathBuf> {
+        (!self.run.cache.is_empty()).then(|| OsStr::from_bytes(&self.run.cache).into())
+    }
+
+    /// The binaries, by [`ModuleId`].
+    pub fn modules<'a>(&self, search: &'a Search) -> Vec<Module<'a>> {
+        let module = |((_, backing), path): ((ModuleId, &Backing), &Vec<u8>)| match backing {
+            Backing::File { identity, .. } => {
+                let digest = if let Identity::Stamp(stamp) = identity {
+                    self.digests.get(stamp).copied()
+                } else {
+                    None
+                };
+                Module::new(path.clone(), identity.clone(), digest, self.run.arch, search)
+            }
+            _ => Module::embedded("[vdso]", self.vdso.clone(), self.run.arch, search),
+        };
+        self.binaries.iter().zip(&self.paths).map(module).collect()
+    }
+}
+
+fn read_chunk(trace: &TraceFile, chunk: &Chunk, take: &mut impl FnMut(Option<Record>)) -> Result<(), Damage> {
+    let payload = trace.payload(chunk).map_err(|error| chunk.damaged(error))?;
+    let mut rest = &payload[..];
+    while !rest.is_empty() {
+        take(Record::decode(&mut rest).map_err(|error| chunk.damaged(error))?);
+    }
+    Ok(())
+}

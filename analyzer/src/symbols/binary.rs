@@ -1,0 +1,83 @@
+//! Names the sites of one module, from its symbols and its debug information.
+
+use callgrove_format::address::{FileOffset, LinkAddress};
+use rayon::prelude::*;
+use smallvec::SmallVec;
+
+use super::dwarf::{DebugInfo, Storage};
+use super::{Frame, FunctionId, Link, Location, TextId, demangle};
+use crate::cct::SiteId;
+use crate::ids::Interner;
+use crate::module::Module;
+use crate::text::printable;
+
+/// A module's frames. Their ids are positions in the lists here.
+pub struct Named {
+    /// Each function's name and scope.
+    pub functions: Vec<(String, Option<String>)>,
+    pub files: Vec<String>,
+    /// In the order in which the sites were given.
+    pub sites: Vec<SmallVec<[Frame; 2]>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Name<'a> {
+    Symbol(&'a [u8]),
+    /// Code with no symbol, by the start of its function.
+    Unnamed(u64),
+}
+
+pub fn name_sites(module: &Module, sites: &[(FileOffset, SiteId)]) -> Named {
+    let storage = Storage::default();
+    let table = module.symbols();
+    let mut debug_info = DebugInfo::load(module, &storage);
+    let mut functions = Interner::<FunctionId, (Name, Option<&str>)>::default();
+    let mut files = Interner::<TextId, &str>::default();
+
+    let frames_of = |&(offset, _): &(FileOffset, SiteId)| {
+        let address = module.binary().and_then(|elf| elf.address_of(offset));
+        let symbol = address.and_then(|address| table.find(module, address));
+        let mut described =
+            address.zip(debug_info.as_mut()).map_or(Vec::new(), |(address, info)| info.frames(address));
+        let outer = described.pop().unwrap_or_default();
+        let (name, link) = match (&symbol, outer.name) {
+            (Some(symbol), _) => {
+                (Name::Symbol(symbol.name), if symbol.is_part { Link::Part } else { Link::Called })
+            }
+            (None, Some(name)) => (Name::Symbol(name), Link::Called),
+            (None, None) => (
+                Name::Unnamed(address.map_or(offset.0, |address| function_start(module, address))),
+                Link::Called,
+            ),
+        };
+        let scope = match (outer.name, &symbol) {
+            (None, Some(symbol)) => symbol.file.map(|file| storage.keep_text(printable(file))),
+            _ => outer.scope,
+        };
+        let inlined = described.iter().rev().filter_map(|frame| {
+            Some((Name::Symbol(frame.name?), frame.scope, frame.location, Link::Inlined))
+        });
+        let frame = |(name, scope, location, link): (_, _, Option<(_, u32)>, _)| Frame {
+            function: functions.intern((name, scope)),
+            location: location.map(|(file, line)| Location { file: files.intern(file), line }),
+            link,
+        };
+        [(name, scope, outer.location, link)].into_iter().chain(inlined).map(frame).collect()
+    };
+    let sites = sites.iter().map(frames_of).collect();
+
+    let module_name = module.name();
+    let readable = |(name, scope): (Name, Option<&str>)| match name {
+        Name::Symbol(name) => (demangle::readable(name), scope.map(str::to_owned)),
+        Name::Unnamed(start) => (format!("{module_name}+{start:#x}"), None),
+    };
+    Named {
+        functions: functions.into_values().into_par_iter().map(readable).collect(),
+        files: files.into_values().into_iter().map(|file| printable(file.as_bytes())).collect(),
+        sites,
+    }
+}
+
+fn function_start(module: &Module, address: LinkAddress) -> u64 {
+    module.tables.function(module, address).map_or(address, |extent| extent.start).0
+}

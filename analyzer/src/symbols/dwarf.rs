@@ -1,0 +1,164 @@
+//! Inlined frames and source lines, through addr2line.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use callgrove_format::address::LinkAddress;
+use gimli::{AbbreviationsCacheStrategy, Dwarf, DwarfPackage, EndianSlice, LittleEndian, SectionId};
+use rayon::prelude::*;
+use typed_arena::Arena;
+
+use super::declaration::Declarations;
+use super::demangle;
+use crate::module::{Elf, Module, split_files, supplement};
+
+pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+
+/// The sections that naming reads. The others, such as variables' locations, are not worth decompressing.
+const SECTIONS: [SectionId; 11] = {
+    use SectionId::*;
+    [
+        DebugInfo,
+        DebugAbbrev,
+        DebugAddr,
+        DebugAranges,
+        DebugLine,
+        DebugLineStr,
+        DebugRanges,
+        DebugRngLists,
+        DebugStr,
+        DebugStrOffsets,
+        DebugCuIndex,
+    ]
+};
+
+/// Owns what debug information borrows from.
+#[derive(Default)]
+pub struct Storage {
+    files: Arena<Elf>,
+    bytes: Arena<Vec<u8>>,
+    texts: Arena<String>,
+}
+
+impl Storage {
+    pub fn keep_text(&self, text: String) -> &str {
+        self.texts.alloc(text)
+    }
+
+    /// A loader of the file's sections, or of their `.dwo` forms.
+    fn sections<'a>(&'a self, elf: &'a Elf, split: bool) -> impl Fn(SectionId) -> gimli::Result<Bytes<'a>> {
+        let read = |id: &SectionId| elf.section(if split { id.dwo_name()? } else { id.name() });
+        let keep = |bytes| match bytes {
+            Some(Cow::Borrowed(bytes)) => bytes,
+            Some(Cow::Owned(bytes)) => self.bytes.alloc(bytes).as_slice(),
+            None => &[],
+        };
+        let sections: Vec<&[u8]> =
+            SECTIONS.par_iter().map(read).collect::<Vec<_>>().into_iter().map(keep).collect();
+        move |id| {
+            Ok(Bytes::new(
+                SECTIONS.iter().position(|&known| known == id).map_or(&[], |at| sections[at]),
+                LittleEndian,
+            ))
+        }
+    }
+}
+
+/// What debug information says of one level of inlining.
+#[derive(Default)]
+pub struct Described<'a> {
+    pub name: Option<&'a [u8]>,
+    /// Where it is declared, if it is static.
+    pub scope: Option<&'a str>,
+    pub location: Option<(&'a str, u32)>,
+}
+
+pub struct DebugInfo<'a> {
+    module: &'a Module<'a>,
+    storage: &'a Storage,
+    context: Context<Bytes<'a>>,
+    packages: Vec<DwarfPackage<Bytes<'a>>>,
+    declarations: Declarations<'a>,
+    /// addr2line lends its paths for less long than they are needed.
+    paths: rustc_hash::FxHashSet<&'a str>,
+}
+
+impl<'a> DebugInfo<'a> {
+    pub fn load(module: &'a Module<'a>, storage: &'a Storage) -> Option<Self> {
+        let file = module.file_with(".debug_info")?;
+        let mut dwarf = Dwarf::load(storage.sections(file, false)).ok()?;
+        if let Some(supplement) = supplement(module, file) {
+            dwarf.load_sup(storage.sections(storage.files.alloc(supplement), false)).ok()?;
+        }
+        dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
+        let package =
+            |elf| DwarfPackage::load(storage.sections(storage.files.alloc(elf), true), Bytes::default()).ok();
+        let packages = split_files(module, None).filter_map(package).collect();
+        let context = Context::from_dwarf(dwarf).ok()?;
+        Some(Self {
+            module,
+            storage,
+            context,
+            packages,
+            declarations: Declarations::new(storage),
+            paths: Default::default(),
+        })
+    }
+
+    /// The frames at an address, innermost first; none if the information there is damaged.
+    pub fn frames(&mut self, address: LinkAddress) -> Vec<Described<'a>> {
+        let Ok(mut frames) = self.finish(self.context.find_frames(address.0)) else { return Vec::new() };
+        let (mut described, mut unit) = (Vec::new(), None);
+        loop {
+            let frame = match frames.next() {
+                Ok(Some(frame)) => frame,
+                Ok(None) => return described,
+                Err(_) => return Vec::new(),
+            };
+            let name = frame.function.map(|function| function.name.slice());
+            let scope = name.filter(|name| demangle::may_be_static(name)).and_then(|_| {
+                let unit =
+                    *unit.get_or_insert_with(|| self.context.find_dwarf_and_unit(address.0).skip_all_loads());
+                self.declarations.scope(unit?, frame.dw_die_offset?)
+            });
+            let location = frame.location.and_then(|at| {
+                let (file, line) = (at.file?, at.line?);
+                let kept =
+                    self.paths.get(file).copied().unwrap_or_else(|| self.storage.keep_text(file.to_owned()));
+                self.paths.insert(kept);
+                Some((kept, line))
+            });
+            described.push(Described { name, scope, location });
+        }
+    }
+
+    /// Completes a lookup, loading the split units that it asks for.
+    fn finish<L: LookupContinuation<Buf = Bytes<'a>>>(&self, mut lookup: LookupResult<L>) -> L::Output {
+        loop {
+            match lookup {
+                LookupResult::Output(output) => return output,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(self.split_unit(&load).map(Arc::new))
+                }
+            }
+        }
+    }
+
+    fn split_unit(&self, load: &SplitDwarfLoad<Bytes<'a>>) -> Option<Dwarf<Bytes<'a>>> {
+        let packaged =
+            self.packages.iter().find_map(|package| package.find_cu(load.dwo_id, &load.parent).ok()?);
+        packaged.or_else(|| {
+            let place = (load.comp_dir.unwrap_or_default().slice(), load.path?.slice());
+            split_files(self.module, Some(place)).find_map(|elf| {
+                let mut dwarf =
+                    Dwarf::load(self.storage.sections(self.storage.files.alloc(elf), true)).ok()?;
+                dwarf.make_dwo(&load.parent);
+                let mut units = dwarf.units().map_while(Result::ok);
+                units
+                    .any(|header| dwarf.unit(header).is_ok_and(|unit| unit.dwo_id == Some(load.dwo_id)))
+                    .then_some(dwarf)
+            })
+        })
+    }
+}

@@ -1,0 +1,213 @@
+//! Names the sites that were hit: each once, and modules in parallel.
+
+mod binary;
+mod declaration;
+mod demangle;
+mod dwarf;
+mod table;
+
+use std::ops::Range;
+
+use callgrove_format::address::{Address, FileOffset};
+use callgrove_format::record::KernelSymbol;
+use rayon::prelude::*;
+use smallvec::SmallVec;
+pub(crate) use table::SymbolTable;
+
+use crate::cct::{Cct, Site, SiteId};
+use crate::ids::{Id, Interner, id};
+use crate::module::Module;
+use crate::text::printable;
+
+id! {
+    /// A [`Function`] of a profile.
+    FunctionId
+}
+id! {
+    /// A string of a profile: a module's name or a source file's path.
+    TextId
+}
+
+/// Where a function's code is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// In the binary with this name.
+    User(TextId),
+    /// In the kernel, or its module with this name.
+    Kernel(TextId),
+    /// Nowhere: it is a special node, or stands for code that nothing is known about.
+    Special,
+}
+
+/// A function of the source, with all its inlined copies and clones.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Function {
+    /// The demangled name, fit to print.
+    pub name: String,
+    /// Where its code is.
+    pub origin: Origin,
+    /// For a static function, the place that tells it from others of its name.
+    pub scope: Option<TextId>,
+}
+
+/// A position in the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Location {
+    /// The file's path at build time.
+    pub file: TextId,
+    /// The line, from 1.
+    pub line: u32,
+}
+
+/// How a frame is related to its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// It was called.
+    Called,
+    /// It was inlined.
+    Inlined,
+    /// The compiler split it off its function, so a call from that function is no call in the source.
+    Part,
+}
+
+/// A function at one of a site's levels of inlining.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// The function.
+    pub function: FunctionId,
+    /// Where in it the site is.
+    pub location: Option<Location>,
+    /// How it was entered.
+    pub link: Link,
+}
+
+/// The frames of every site of a tree.
+#[derive(Debug, Default)]
+pub struct Symbols {
+    functions: Interner<FunctionId, Function>,
+    texts: Interner<TextId, String>,
+    frames: Vec<Frame>,
+    /// By site, its part of `frames`.
+    sites: Vec<Range<u32>>,
+}
+
+impl Symbols {
+    /// A site's frames, outermost first. A root that does not show has none.
+    pub fn frames(&self, site: SiteId) -> &[Frame] {
+        let range = &self.sites[site.index()];
+        &self.frames[range.start as usize..range.end as usize]
+    }
+
+    /// What a function is.
+    pub fn function(&self, function: FunctionId) -> &Function {
+        &self.functions[function]
+    }
+
+    /// Every function.
+    pub fn functions(&self) -> impl ExactSizeIterator<Item = (FunctionId, &Function)> {
+        self.functions.iter()
+    }
+
+    /// A module's name or a file's path.
+    pub fn text(&self, text: TextId) -> &str {
+        &self.texts[text]
+    }
+
+    /// The name of the module that holds a function; empty for a special node.
+    pub fn module(&self, function: FunctionId) -> &str {
+        match self.functions[function].origin {
+            Origin::User(name) | Origin::Kernel(name) => self.text(name),
+            Origin::Special => "",
+        }
+    }
+
+    /// The id of a string, which is added if it is new.
+    pub fn add_text(&mut self, text: String) -> TextId {
+        self.texts.intern(text)
+    }
+
+    /// The id of a function, which is added if it is new.
+    pub fn add_function(&mut self, function: Function) -> FunctionId {
+        self.functions.intern(function)
+    }
+
+    /// Gives a site its frames, outermost first.
+    pub fn set_frames(&mut self, site: SiteId, frames: impl IntoIterator<Item = Frame>) {
+        let start = self.frames.len() as u32;
+        self.frames.extend(frames);
+        self.sites.resize(self.sites.len().max(site.index() + 1), 0..0);
+        self.sites[site.index()] = start..self.frames.len() as u32;
+    }
+
+    /// `kernel` must be sorted.
+    pub(crate) fn resolve(cct: &Cct, modules: &[Module], kernel: &[KernelSymbol]) -> Self {
+        let mut symbols = Self::default();
+        let mut by_module = vec![Vec::<(FileOffset, SiteId)>::new(); modules.len()];
+        for (id, &site) in cct.sites() {
+            let special = |name: &str| Some((name.to_owned(), Origin::Special));
+            let named = match site {
+                Site::Top | Site::ProgramStart | Site::ThreadStart => None,
+                Site::Code(module, offset) => {
+                    by_module[module.index()].push((offset, id));
+                    None
+                }
+                Site::Special(node) => special(node.name()),
+                Site::Anonymous => special("[generated code]"),
+                Site::Unknown => special("[unknown]"),
+                Site::Kernel(address) => {
+                    let (name, module) = kernel_name(kernel, address);
+                    Some((name, Origin::Kernel(symbols.add_text(module))))
+                }
+            };
+            let function =
+                named.map(|(name, origin)| symbols.add_function(Function { name, origin, scope: None }));
+            symbols.set_frames(
+                id,
+                function.map(|function| Frame { function, location: None, link: Link::Called }),
+            );
+        }
+
+        by_module.iter_mut().for_each(|sites| sites.sort_unstable());
+        let jobs = modules.par_iter().zip(&by_module).with_max_len(1).filter(|(_, sites)| !sites.is_empty());
+        let named: Vec<_> =
+            jobs.map(|(module, sites)| (module, sites, binary::name_sites(module, sites))).collect();
+        for (module, sites, named) in named {
+            let origin = Origin::User(symbols.add_text(module.name()));
+            let files: Vec<_> = named.files.into_iter().map(|file| symbols.add_text(file)).collect();
+            let add = |(name, scope): (String, Option<String>)| {
+                let scope = scope.map(|scope| symbols.add_text(scope));
+                symbols.add_function(Function { name, origin, scope })
+            };
+            let functions: Vec<_> = named.functions.into_iter().map(add).collect();
+            for (&(_, site), frames) in sites.iter().zip(named.sites) {
+                let mut frames: SmallVec<[Frame; 8]> = frames
+                    .into_iter()
+                    .map(|Frame { function, location, link }| Frame {
+                        function: functions[function.index()],
+                        location: location.map(|at| Location { file: files[at.file.index()], ..at }),
+                        link,
+                    })
+                    .collect();
+                // GCC describes the part that it splits off as the function inlined into itself.
+                if let [outer, inner, ..] = &mut frames[..]
+                    && outer.link == Link::Part
+                    && outer.function == inner.function
+                {
+                    outer.location = inner.location;
+                    frames.remove(1);
+                }
+                symbols.set_frames(site, frames);
+            }
+        }
+        symbols
+    }
+}
+
+fn kernel_name(symbols: &[KernelSymbol], address: Address) -> (String, String) {
+    let before = symbols[..symbols.partition_point(|symbol| symbol.start <= address)].last();
+    let Some(symbol) = before.filter(|symbol| address.0 - symbol.start.0 < symbol.length) else {
+        return ("[kernel]".to_owned(), "[kernel]".to_owned());
+    };
+    let module = if symbol.module.is_empty() { b"kernel" } else { &symbol.module[..] };
+    (demangle::readable(demangle::without_clone_suffix(&symbol.name).0), format!("[{}]", printable(module)))
+}

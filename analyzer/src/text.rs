@@ -1,0 +1,84 @@
+//! Makes text from a profiled program, and quantities, fit to show.
+
+use bytesize::ByteSize;
+use callgrove_format::record::Unit;
+
+/// Text that no terminal or viewer can take as a command: what it would obey is spelled out instead.
+pub fn printable(bytes: &[u8]) -> String {
+    let obeyed = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    let text = String::from_utf8_lossy(bytes);
+    if !text.contains(obeyed) {
+        return text.into_owned();
+    }
+    text.chars().map(|c| if obeyed(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// The last component of a path.
+pub fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// A quantity in at most nine characters.
+pub fn quantity(value: u64, unit: Unit) -> String {
+    let (scaled, suffix) = match (unit, value as f64) {
+        (Unit::Bytes, _) => return ByteSize(value).to_string(),
+        (_, 0.0) | (Unit::Count, ..1e6) => return value.to_string(),
+        (Unit::Count, value @ ..1e9) => (value / 1e6, "M"),
+        (Unit::Count, value @ ..1e12) => (value / 1e9, "G"),
+        (Unit::Count, value) => (value / 1e12, "T"),
+        (Unit::Nanoseconds, value @ ..999.5e3) => (value / 1e3, "µs"),
+        (Unit::Nanoseconds, value @ ..999.5e6) => (value / 1e6, "ms"),
+        (Unit::Nanoseconds, value @ ..1e14) => (value / 1e9, "s"),
+        (Unit::Nanoseconds, value) => (value / 3.6e12, "h"),
+    };
+    let decimals = usize::from(scaled < 99.95) + usize::from(scaled < 9.995);
+    format!("{scaled:.decimals$} {suffix}")
+}
+
+/// `part` as a percentage of `whole`, which may be zero.
+pub fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole.max(1) as f64
+}
+
+/// A share such as `12.3%`. It reads as all or nothing only if it is.
+pub fn share(part: u64, whole: u64) -> String {
+    match percent(part, whole) {
+        ..0.05 if part > 0 => "<0.1%".to_owned(),
+        share if part < whole => format!("{:.1}%", share.min(99.9)),
+        share => format!("{share:.0}%"),
+    }
+}
+
+/// `1 sample`, `2 samples`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_sequences_are_shown_and_other_text_is_kept() {
+        assert_eq!(printable(b"a\x1b[2J\nb\xff"), "a\\u{1b}[2J\\nb\u{fffd}");
+        assert_eq!(printable("größe<T>\u{202e}".as_bytes()), "größe<T>\\u{202e}");
+    }
+
+    #[test]
+    fn times_have_three_digits() {
+        let shown =
+            [0, 1500, 999_999, 60_040_000, 12_345_000_000].map(|time| quantity(time, Unit::Nanoseconds));
+        assert_eq!(shown, ["0", "1.50 µs", "1.00 ms", "60.0 ms", "12.3 s"]);
+    }
+
+    #[test]
+    fn a_share_is_never_rounded_to_all_or_nothing() {
+        assert_eq!(
+            [0, 1, 99_999, 100_000].map(|part| share(part, 100_000)),
+            ["0.0%", "<0.1%", "99.9%", "100%"]
+        );
+    }
+}
