@@ -54,6 +54,15 @@ impl Cct2Metrics {
         *self.value(node, metric) = value;
     }
 
+    /// Multiplies a metric's values by a fraction, rounding down, and returns how much that took away.
+    pub fn scale_down(&mut self, metric: MetricId, numerator: u64, denominator: u64) -> u64 {
+        let values = self.sets.values_mut().flatten().filter(|(known, _)| *known == metric);
+        values.fold(0, |removed, (_, value)| {
+            let scaled = (u128::from(*value) * u128::from(numerator) / u128::from(denominator)) as u64;
+            removed.saturating_add(std::mem::replace(value, scaled) - scaled)
+        })
+    }
+
     /// Every value, in no particular order.
     pub fn iter(&self) -> impl Iterator<Item = (NodeId, MetricId, u64)> {
         self.sets

@@ -145,7 +145,8 @@ impl Quality {
                 Special::Lost => "the recorder fell behind, so lower -F or raise `ulimit -l`",
                 Special::Throttled => "lower -F, or raise kernel.perf_event_max_sample_rate",
                 Special::NotObserved | Special::Partial => {
-                    "no sample can fire while a process is torn down, in a setuid program or on a paused virtual CPU"
+                    "no sample fires in process teardown, in a setuid program or on a paused virtual CPU, \
+                     and kernels before 6.12 miss a thread that keeps starting short ones"
                 }
             };
             warnings.push(format!(

@@ -144,6 +144,7 @@ impl Session<'_> {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&poller, &self.inheritance.signals, EventData::new_u64(SIGNAL_READY), EventFlags::IN)?;
         self.rings.watch(&poller, EventData::new_u64(RING_READY))?;
+        crate::sys::ask_for_short_turns();
         let mut ready = Vec::with_capacity(3 * self.machine.cpus.len() + 1);
         let (mut nap, mut flushed, mut unflushed) = (BUSY_NAP, self.run.start, 0);
         while !writer.has_failed() {

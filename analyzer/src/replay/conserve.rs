@@ -12,6 +12,8 @@ use rustc_hash::FxHashMap;
 use super::samples::Accumulator;
 use super::state::{Counts, State};
 use crate::cct::{Site, Special, ThreadId};
+use crate::ids::Id;
+use crate::metrics::MetricId;
 
 /// Whose gap it is, `None` being no one thread's; the node; the amount.
 type Gap = (Option<ThreadId>, Special, u64);
@@ -19,7 +21,8 @@ type Gap = (Option<ThreadId>, Special, u64);
 /// With `damaged`, samples may be missing from the trace, so what is unexplained counts as lost.
 pub fn fill_gaps(state: &State, damaged: bool, sums: &mut Accumulator) {
     for (index, (event, counts)) in state.run.events.iter().zip(&state.counts).enumerate() {
-        let mut gaps = gaps(event, counts, &sums.sampled[index], damaged);
+        let handed_on = cap_surpluses(index, event, counts, sums);
+        let mut gaps = gaps(event, counts, &sums.sampled[index], handed_on, damaged);
         // The kernel goes on charging a process after its events are detached.
         if let (Some(charged), Some((_, counted)), "cpu-time") =
             (state.end.as_ref().and_then(|end| end.charged_cpu_time), counts.total, event.name.as_str())
@@ -40,6 +43,39 @@ pub fn fill_gaps(state: &State, damaged: bool, sums: &mut Accumulator) {
     }
 }
 
+/// Kernels before 6.12 hand progress towards a sample from one thread to the next, so a short thread's
+/// sample can stand for time that its parent spent. No thread is charged more than it counted.
+/// Returns how much was taken off.
+fn cap_surpluses(index: usize, event: &Event, counts: &Counts, sums: &mut Accumulator) -> u64 {
+    let mut handed_on = 0u64;
+    for (thread, (count, _)) in ended_threads(event, counts) {
+        let Some(sampled) = sums.sampled[index].get_mut(&thread) else { continue };
+        if sampled.saturating_sub(count) > event.period / 10 {
+            let removed =
+                sums.bundles[thread.index()].metrics.scale_down(MetricId::at(index), count, *sampled);
+            *sampled = sampled.saturating_sub(removed);
+            if index == 0 {
+                sums.quality.total = sums.quality.total.saturating_sub(removed);
+            }
+            handed_on = handed_on.saturating_add(removed);
+        }
+    }
+    handed_on
+}
+
+/// The count of each thread that the last total covers, and how much of it was towards samples that never came.
+fn ended_threads(event: &Event, counts: &Counts) -> BTreeMap<ThreadId, (u64, u64)> {
+    let mut threads = BTreeMap::<_, (u64, u64)>::new();
+    for &(_, thread, count) in
+        counts.ended.iter().filter(|ended| counts.total.is_some_and(|total| ended.0 <= total.0))
+    {
+        let (whole, remainder) = threads.entry(thread).or_default();
+        (*whole, *remainder) =
+            (whole.saturating_add(count), remainder.saturating_add(count % event.period.max(1)));
+    }
+    threads
+}
+
 fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
     values.into_iter().fold(0, u64::saturating_add)
 }
@@ -56,7 +92,13 @@ fn apportion(amount: u64, weights: &[u64]) -> Vec<u64> {
     weights.iter().map(part).collect()
 }
 
-fn gaps(event: &Event, counts: &Counts, sampled: &FxHashMap<ThreadId, u64>, damaged: bool) -> Vec<Gap> {
+fn gaps(
+    event: &Event,
+    counts: &Counts,
+    sampled: &FxHashMap<ThreadId, u64>,
+    handed_on: u64,
+    damaged: bool,
+) -> Vec<Gap> {
     let period = event.period.max(1);
     let (until, total) = counts.total.unwrap_or_default();
     let lost = |covered: bool| {
@@ -67,12 +109,8 @@ fn gaps(event: &Event, counts: &Counts, sampled: &FxHashMap<ThreadId, u64>, dama
             .map(|&(_, count)| count.saturating_mul(period)))
     };
 
-    // Each thread's count, and how much of it was towards samples that never came.
-    let mut threads = BTreeMap::<Option<ThreadId>, (u64, u64)>::new();
-    for &(_, thread, count) in counts.ended.iter().filter(|&&(time, ..)| time <= until) {
-        let (whole, remainder) = threads.entry(Some(thread)).or_default();
-        (*whole, *remainder) = (whole.saturating_add(count), remainder.saturating_add(count % period));
-    }
+    let mut threads: BTreeMap<_, _> =
+        ended_threads(event, counts).into_iter().map(|(thread, count)| (Some(thread), count)).collect();
     let running: Vec<_> = sampled
         .iter()
         .filter(|(thread, _)| !threads.contains_key(&Some(**thread)))
@@ -84,8 +122,7 @@ fn gaps(event: &Event, counts: &Counts, sampled: &FxHashMap<ThreadId, u64>, dama
         thread.map_or(sum(running.iter().copied()), |thread| sampled.get(&thread).copied().unwrap_or(0))
     };
 
-    // Switching between threads, the kernel may hand on the progress towards a sample, so one thread's
-    // gap can be another's surplus.
+    // The threads' own gaps may not quite add up to the whole, since small surpluses stand.
     let claims: Vec<_> =
         threads.iter().map(|(&thread, &(count, _))| count.saturating_sub(sampled_of(thread))).collect();
     let shares = apportion(total.saturating_sub(sum(sampled.values().copied())), &claims);
@@ -103,9 +140,12 @@ fn gaps(event: &Event, counts: &Counts, sampled: &FxHashMap<ThreadId, u64>, dama
         (false, _) => Special::UserNotSampled,
     };
     let throttled = if event.unit == Unit::Nanoseconds { counts.throttled } else { 0 };
-    for (special, known) in
-        [(Special::Lost, lost(true)), (Special::Throttled, throttled), (unexplained, u64::MAX)]
-    {
+    for (special, known) in [
+        (Special::Lost, lost(true)),
+        (Special::Throttled, throttled),
+        (Special::NotObserved, handed_on),
+        (unexplained, u64::MAX),
+    ] {
         let parts = apportion(known.min(sum(rest.iter().copied())), &rest);
         for ((&thread, rest), part) in threads.keys().zip(&mut rest).zip(parts) {
             gaps.push((thread, special, part));
@@ -122,7 +162,6 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::ids::Id;
 
     /// Each thread is its final count, if it ended, and its number of samples.
     fn split(
@@ -138,10 +177,11 @@ mod tests {
         let counts = Counts { total: Some((2, total)), ended, lost: vec![(1, lost)], throttled };
         let mut by_node = BTreeMap::new();
         for (_, special, amount) in
-            gaps(&event, &counts, &threads().map(|(id, thread)| (id, thread.1 * 100)).collect(), false)
+            gaps(&event, &counts, &threads().map(|(id, thread)| (id, thread.1 * 100)).collect(), 0, false)
         {
             *by_node.entry(special).or_default() += amount;
         }
+        by_node.retain(|_, amount| *amount > 0);
         by_node
     }
 

@@ -48,19 +48,26 @@ pub struct State {
 impl State {
     /// `None` if every copy of the run's record is damaged.
     pub fn read(trace: &TraceFile, damage: &mut Vec<Damage>) -> Option<Self> {
-        let mut has_later_kinds =
-            trace.chunks().iter().any(|chunk| ![Kind::STATE, Kind::SAMPLES].contains(&chunk.kind()));
-        let mut state = None::<Self>;
-        for chunk in trace.chunks().iter().filter(|chunk| chunk.kind() == Kind::STATE) {
-            let mut take = |record| match (record, &mut state) {
-                (None, _) => has_later_kinds = true,
-                (Some(record), Some(state)) => state.apply(record),
-                (Some(Record::Run(run)), None) if !run.events.is_empty() => state = Some(Self::new(run)),
-                (Some(_), None) => {}
+        let chunks = || trace.chunks().iter().filter(|chunk| chunk.kind() == Kind::STATE);
+        let mut state = Self::new(chunks().find_map(|chunk| {
+            let mut found = None;
+            let _ = read_chunk(trace, chunk, |record| {
+                if let Some(Record::Run(run)) = record {
+                    found = Some(run);
+                }
+            });
+            found.filter(|run| !run.events.is_empty())
+        })?);
+        state.has_later_kinds = trace.chunks().iter().any(|chunk| !chunk.kind().is_known());
+        for chunk in chunks() {
+            let take = |record| match record {
+                Some(record) => state.apply(record),
+                None => state.has_later_kinds = true,
             };
-            damage.extend(read_chunk(trace, chunk, &mut take).err());
+            damage.extend(read_chunk(trace, chunk, take).err());
         }
-        state.map(|state| Self { has_later_kinds, ..state }.finish())
+        state.kernel_symbols.sort_by_key(|symbol| symbol.start);
+        Some(state)
     }
 
     fn new(run: Run) -> Self {
@@ -135,11 +142,6 @@ impl State {
         }
     }
 
-    fn finish(mut self) -> Self {
-        self.kernel_symbols.sort_by_key(|symbol| symbol.start);
-        self
-    }
-
     fn begin_thread(&mut self, task: Task, time: u64, names: Thread) -> ThreadId {
         let thread = ThreadId::at(self.threads.len());
         self.threads.push(Thread { pid: task.pid, tid: task.tid, ..names });
@@ -195,7 +197,7 @@ impl State {
     }
 }
 
-fn read_chunk(trace: &TraceFile, chunk: &Chunk, take: &mut impl FnMut(Option<Record>)) -> Result<(), Damage> {
+fn read_chunk(trace: &TraceFile, chunk: &Chunk, mut take: impl FnMut(Option<Record>)) -> Result<(), Damage> {
     let payload = trace.payload(chunk).map_err(|error| chunk.damaged(error))?;
     let mut rest = &payload[..];
     while !rest.is_empty() {

@@ -71,7 +71,9 @@ fn rust(name: &str) -> Option<String> {
 
 fn cpp(name: &str) -> Option<String> {
     let symbol = cpp_demangle::Symbol::new(name.starts_with("_Z").then_some(name)?).ok()?;
-    symbol.demangle_with_options(&cpp_demangle::DemangleOptions::new().no_return_type()).ok()
+    let name = symbol.demangle_with_options(&cpp_demangle::DemangleOptions::new().no_return_type()).ok()?;
+    // An empty parameter pack leaves its comma behind.
+    Some(name.replace(", >", ">").replace(", )", ")"))
 }
 
 /// A module's procedure, as GNU's, Intel's and LLVM's compilers name it.
@@ -95,6 +97,7 @@ mod tests {
             ("solve._omp_fn.0", "solve._omp_fn.0"),
             ("_ZN3geo4areaEdd.constprop.0", "geo::area(double, double)"),
             ("_ZN3app4main17h0123456789abcdefE.llvm.8812", "app::main"),
+            ("_ZN4PassIiJEE3runEv", "Pass<int>::run()"),
             ("_RNvCs1234_3app4main", "app::main"),
             ("__heat_MOD_relax", "heat::relax"),
             ("heat_mp_relax_", "heat::relax"),

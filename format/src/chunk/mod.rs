@@ -30,6 +30,11 @@ impl Kind {
     pub const STATE: Self = Self(1);
     /// A [batch](crate::batch) of samples.
     pub const SAMPLES: Self = Self(2);
+
+    /// False for a kind from a later release.
+    pub fn is_known(self) -> bool {
+        (Self::STATE.0..=Self::SAMPLES.0).contains(&self.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

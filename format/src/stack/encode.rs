@@ -158,21 +158,22 @@ impl<S: Scrubber> StackWriter<'_, S> {
         let mut at = shared.start;
         while at < shared.end {
             at += equal_prefix(&words[at..shared.end], &old[at..shared.end]);
-            let block_end = shared.end.min(at + BLOCK);
-            for at in at..block_end {
-                let before = std::mem::replace(&mut old[at], words[at]);
-                if before == words[at] {
-                    continue;
-                }
+            let block = at..shared.end.min(at + BLOCK);
+            let pairs = words[block.clone()].iter().zip(&old[block.clone()]);
+            let matters = |(&now, &before)| {
+                (now != before) & (self.scrubber.may_keep(now) | self.scrubber.may_keep(before))
+            };
+            for at in chosen(at, pairs.map(matters)) {
                 let slot = self.slot(at);
                 let value = self.scrubber.scrub(slot, words[at]);
-                if value != self.scrubber.scrub(slot, before) {
+                if value != self.scrubber.scrub(slot, old[at]) {
                     self.unchanged(unchanged_from..at, shared.end);
                     self.put(at, value);
                     unchanged_from = at + 1;
                 }
             }
-            at = block_end;
+            old[block.clone()].copy_from_slice(&words[block.clone()]);
+            at = block.end;
         }
         self.unchanged(unchanged_from..shared.end, shared.end);
         self.store(shared.end..words.len());
@@ -193,9 +194,11 @@ impl<S: Scrubber> StackWriter<'_, S> {
     }
 
     fn store(&mut self, positions: Range<usize>) {
-        for at in positions {
-            let value = self.scrubber.scrub(self.slot(at), self.words[at]);
-            self.put(at, value);
+        for (first, words) in positions.clone().step_by(64).zip(self.words[positions].chunks(64)) {
+            for at in chosen(first, words.iter().map(|&word| self.scrubber.may_keep(word))) {
+                let value = self.scrubber.scrub(self.slot(at), self.words[at]);
+                self.put(at, value);
+            }
         }
     }
 
@@ -217,4 +220,27 @@ fn equal_prefix(new: &[u64], old: &[u64]) -> usize {
         * pairs
             .take_while(|(new, old)| (0..BLOCK).fold(0, |bits, at| bits | (new[at] ^ old[at])) == 0)
             .count()
+}
+
+/// The positions, counting from `first`, of those of up to 64 tests that hold. Which words of a stack
+/// are pointers cannot be predicted, so all are tested before any is acted on.
+#[inline]
+fn chosen(first: usize, tests: impl DoubleEndedIterator<Item = bool>) -> Positions {
+    Positions { first, bits: tests.rfold(0, |bits, holds| bits << 1 | u64::from(holds)) }
+}
+
+struct Positions {
+    first: usize,
+    bits: u64,
+}
+
+impl Iterator for Positions {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        let lowest = std::num::NonZero::new(self.bits)?.trailing_zeros();
+        self.bits &= self.bits - 1;
+        Some(self.first + lowest as usize)
+    }
 }

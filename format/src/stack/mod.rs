@@ -56,6 +56,9 @@ pub struct Snapshot<'a> {
 
 /// Decides which stack words may be stored.
 pub trait Scrubber {
+    /// A quick test that holds for every word which `scrub` keeps, and for few others.
+    fn may_keep(&self, word: u64) -> bool;
+
     /// What to store for `word`, found at address `slot`. Zero drops it.
     fn scrub(&mut self, slot: u64, word: u64) -> u64;
 

@@ -11,6 +11,10 @@ const MEMORY: usize = 600;
 struct Multiples(u64);
 
 impl Scrubber for Multiples {
+    fn may_keep(&self, word: u64) -> bool {
+        word % 6 != 1
+    }
+
     fn scrub(&mut self, _: u64, word: u64) -> u64 {
         if word.is_multiple_of(self.0) { word } else { 0 }
     }

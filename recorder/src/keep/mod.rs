@@ -60,6 +60,8 @@ impl Keeper {
     pub fn start(cache: Cache, chunks: ChunkSender) -> std::io::Result<Self> {
         let (jobs, queue) = unbounded();
         let thread = thread::Builder::new().name("keep".into()).spawn(move || {
+            // Copying a large binary should take the CPU from neither the program nor the drain.
+            let _ = rustix::process::nice(10);
             let (mut store, mut kernel) = (Store::new(&cache), None);
             for job in queue {
                 let records: Vec<Record> = match job {

@@ -54,7 +54,13 @@ impl Sampler {
                     open_with(sampled.one_cpu(cpu), |event| _ = event.read_format(ReadFormat::LOST))?,
                     &mut samplers,
                 ),
-                Channel::Counts(cpu) => (counted.one_cpu(cpu).build()?, &mut counters),
+                // When it switches between related tasks the kernel swaps their events, and with them
+                // their progress towards a sample, so one is charged for the other's time. From 6.12 it
+                // does not if an event could put its count in a sample.
+                Channel::Counts(cpu) => (
+                    open_with(counted.one_cpu(cpu), |event| _ = event.sample(SampleFlag::READ))?,
+                    &mut counters,
+                ),
                 Channel::Tasks => continue,
             };
             rings.connect(&opened, owner, index)?;

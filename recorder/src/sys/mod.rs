@@ -32,3 +32,18 @@ pub fn into_descriptor(event: perf_event::Counter) -> OwnedFd {
     // SAFETY: `into_raw_fd` hands over ownership.
     unsafe { OwnedFd::from_raw_fd(event.into_raw_fd()) }
 }
+
+/// Asks that the calling thread run soon after it wakes, in return for short turns. This needs no
+/// privilege and gives no more CPU time; kernels before 6.12 ignore it.
+pub fn ask_for_short_turns() {
+    const TURN: u64 = 300_000;
+    let size = size_of::<libc::sched_attr>() as u32;
+    // SAFETY: zeroes are a valid `sched_attr`, and the kernel accesses at most `size` bytes of it.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0 {
+            attributes.sched_runtime = TURN;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}

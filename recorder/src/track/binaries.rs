@@ -14,7 +14,8 @@ use std::rc::{Rc, Weak};
 use callgrove_format::identity::{Identity, Stamp};
 use callgrove_format::kernel::{MappedFile, RawMapping};
 use callgrove_format::record::Backing;
-use object::Object;
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{Endianness, ReadCache, elf};
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
@@ -178,9 +179,20 @@ fn stamped(file: File) -> Option<(File, Stamp)> {
     Some((file, stamp))
 }
 
-/// `None` if the file is not ELF.
+/// `None` if the file is not ELF. Only the notes are read: the rings are waiting.
 fn build_id(file: &File) -> Option<Option<Vec<u8>>> {
-    let cache = object::ReadCache::new(file);
-    let elf = object::File::parse(&cache).ok()?;
-    Some(elf.build_id().ok().flatten().filter(|id| !id.is_empty()).map(<[u8]>::to_vec))
+    fn read<Header: FileHeader>(file: &ReadCache<&File>) -> Option<Option<Vec<u8>>> {
+        let header = Header::parse(file).ok()?;
+        let endian = header.endian().ok()?;
+        let segments = header.program_headers(endian, file).ok()?;
+        let mut notes = segments
+            .iter()
+            .filter_map(|segment| segment.notes(endian, file).ok()?)
+            .flat_map(|notes| notes.map_while(Result::ok));
+        let id = notes
+            .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID);
+        Some(id.map(|note| note.desc().to_vec()).filter(|id| !id.is_empty()))
+    }
+    let file = ReadCache::new(file);
+    read::<elf::FileHeader64<Endianness>>(&file).or_else(|| read::<elf::FileHeader32<Endianness>>(&file))
 }

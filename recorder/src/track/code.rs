@@ -8,21 +8,19 @@ use super::regions::Regions;
 
 /// The sieve has a bit for each granule of this many address bits, modulo its size.
 const GRANULE: u32 = 20;
-const SIEVE_BITS: usize = 1 << 13;
+const SIEVE_BITS: usize = 1 << 15;
 
 #[derive(Clone)]
 pub struct CodeMap {
     /// `None` is code with no binary behind it.
     regions: Regions<Option<Rc<Binary>>>,
     sieve: [u64; SIEVE_BITS / 64],
-    /// From the lowest address that was ever code to the highest.
-    hull: Range<u64>,
     pub version: u64,
 }
 
 impl Default for CodeMap {
     fn default() -> Self {
-        Self { regions: Regions::default(), sieve: [0; SIEVE_BITS / 64], hull: 0..0, version: 0 }
+        Self { regions: Regions::default(), sieve: [0; SIEVE_BITS / 64], version: 0 }
     }
 }
 
@@ -32,8 +30,6 @@ impl CodeMap {
             let bit = granule as usize % SIEVE_BITS;
             self.sieve[bit / 64] |= 1 << (bit % 64);
         }
-        let start = if self.hull.is_empty() { range.start } else { self.hull.start.min(range.start) };
-        self.hull = start..self.hull.end.max(range.end);
         self.regions.insert(range, binary);
         self.version = version;
     }
@@ -63,8 +59,7 @@ impl CodeMap {
     #[inline]
     pub fn may_contain(&self, address: u64) -> bool {
         let bit = (address >> GRANULE) as usize % SIEVE_BITS;
-        (address.wrapping_sub(self.hull.start) < self.hull.end - self.hull.start)
-            & (self.sieve[bit / 64] >> (bit % 64) & 1 != 0)
+        self.sieve[bit / 64] >> (bit % 64) & 1 != 0
     }
 
     pub fn find(&self, address: u64) -> Option<(Range<u64>, Option<&Rc<Binary>>)> {

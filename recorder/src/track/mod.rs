@@ -135,6 +135,6 @@ impl Tracker {
         for stack in home.map(|top| top - 1).into_iter().chain([sp]) {
             stacks.enter(region(stack), &mut self.versions);
         }
-        Filter::new(&process.code, stacks, &mut self.binaries.wanted)
+        Filter::new(&process.code, stacks, sp, &mut self.binaries.wanted)
     }
 }

@@ -55,7 +55,8 @@ pub struct Filter<'a> {
     code: &'a CodeMap,
     stacks: &'a Stacks,
     top: u64,
-    has_others: bool,
+    /// The start and the length of a range that holds every stack pointer worth keeping.
+    hull: (u64, u64),
     /// The code that the last pointer was in, where the next one probably is too.
     recent: Range<u64>,
     wanted: &'a mut Vec<Wanted>,
@@ -63,10 +64,13 @@ pub struct Filter<'a> {
 
 impl<'a> Filter<'a> {
     /// Binaries that a kept word points into are added to `wanted`.
-    pub(super) fn new(code: &'a CodeMap, stacks: &'a Stacks, wanted: &'a mut Vec<Wanted>) -> Self {
+    pub(super) fn new(code: &'a CodeMap, stacks: &'a Stacks, sp: u64, wanted: &'a mut Vec<Wanted>) -> Self {
         let top = stacks.current.as_ref().map_or(u64::MAX, |stack| stack.end);
-        let has_others = stacks.others.iter().any(|other| !other.is_empty());
-        Self { code, stacks, top, has_others, recent: 0..0, wanted }
+        let others = stacks.others.iter().filter(|other| !other.is_empty());
+        let own =
+            stacks.current.as_ref().map_or(sp, |stack| stack.start)..top.min(sp.saturating_add(2 * REACH));
+        let hull = others.fold(own, |hull, other| hull.start.min(other.start)..hull.end.max(other.end));
+        Self { code, stacks, top, hull: (hull.start, hull.end - hull.start), recent: 0..0, wanted }
     }
 
     /// The end of the stack that the thread is on, if it is known.
@@ -77,12 +81,7 @@ impl<'a> Filter<'a> {
     /// Whether `address` is in code, whose binary is then wanted.
     pub fn is_code(&mut self, address: u64) -> bool {
         if !self.recent.contains(&address) {
-            // A call that ends its mapping returns to the first byte past it.
-            let Some((range, binary)) =
-                self.code.find(address).or_else(|| self.code.find(address.wrapping_sub(1)))
-            else {
-                return false;
-            };
+            let Some((range, binary)) = self.code.find(address) else { return false };
             self.wanted.extend(binary.and_then(|binary| binary.want()));
             self.recent = range;
         }
@@ -102,13 +101,19 @@ impl<'a> Filter<'a> {
 
 impl Scrubber for Filter<'_> {
     #[inline]
+    fn may_keep(&self, word: u64) -> bool {
+        (word.wrapping_sub(self.hull.0) <= self.hull.1) | self.code.may_contain(word)
+    }
+
+    #[inline]
     fn scrub(&mut self, slot: u64, word: u64) -> u64 {
         let upwards = (word.wrapping_sub(slot) < REACH) & (word <= self.top);
-        let elsewhere = self.has_others && self.stacks.others.iter().any(|other| other.contains(&word));
+        let elsewhere = self.stacks.others.iter().any(|other| other.contains(&word));
         let address = Arch::HOST.strip_signature(word);
         if (upwards | elsewhere) & word.is_multiple_of(8) {
             word
-        } else if self.code.may_contain(address) && self.is_code(address) {
+        } else if self.code.may_contain(address) && self.is_code(address.wrapping_sub(1)) {
+            // It is the call before a return address that must be in code.
             address
         } else {
             0
@@ -133,13 +138,15 @@ mod tests {
         let (mut code, mut stacks) = (CodeMap::default(), Stacks::default());
         code.insert(CODE, None, 1);
         visited.iter().for_each(|stack| stacks.enter(Some(stack.clone()), &mut 1));
-        Filter::new(&code, &stacks, &mut Vec::new()).scrub(slot, word) == word
+        let mut wanted = Vec::new();
+        let mut filter = Filter::new(&code, &stacks, slot, &mut wanted);
+        filter.may_keep(word) && filter.scrub(slot, word) == word
     }
 
     #[test]
     fn only_code_addresses_and_frame_bases_are_kept() {
         let slot = HOME.start + 0x1000;
-        for word in [CODE.start, CODE.end - 3, slot + 0x40] {
+        for word in [CODE.start + 5, CODE.end, slot + 0x40] {
             assert!(kept(&[HOME], slot, word), "{word:#x} was dropped");
         }
         for word in [7, u64::from_le_bytes(*b"password"), CODE.end + 8, slot - 8, slot + 3, HOME.end + 8] {

@@ -1,0 +1,14 @@
+//! End-to-end tests: real programs from `samples/`, recorded and analyzed by the two binaries.
+//!
+//! The samples spend CPU time by their own clocks, and the tests wait for events rather than for
+//! time to pass, so a busy machine changes no result.
+
+#[macro_use]
+mod support;
+
+mod endings;
+mod outputs;
+mod released;
+mod terminal;
+mod totals;
+mod transparency;
