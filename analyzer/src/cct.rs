@@ -5,6 +5,8 @@
 
 use callgrove_format::address::{Address, FileOffset};
 
+use rustc_hash::FxHashMap;
+
 use crate::ids::{Id, Interner, id};
 use crate::metrics::Cct2Metrics;
 use crate::module::ModuleId;
@@ -16,6 +18,11 @@ id! {
 id! {
     /// A distinct [`Site`] of a [`Cct`].
     SiteId
+}
+
+id! {
+    /// A distinct name that a JIT compiler gave.
+    JitId
 }
 
 /// What a node stands for. A caller's address lies within its call instruction.
@@ -33,7 +40,11 @@ pub enum Site {
     Code(ModuleId, FileOffset),
     /// An instruction in the kernel.
     Kernel(Address),
-    /// An instruction in memory that no binary backs.
+    /// A function that a JIT compiler made and named.
+    Jit(JitId),
+    /// The frames above this come from separate reads of the stack, and those below from the sample.
+    Joint,
+    /// An instruction in memory that no binary backs, and that has no name.
     Anonymous,
     /// An instruction outside every known mapping.
     Unknown,
@@ -142,6 +153,30 @@ impl Cct {
     pub fn path(&self, node: NodeId) -> impl Iterator<Item = SiteId> {
         let nodes = std::iter::successors(Some(node), |&node| Some(self.nodes[node].parent));
         nodes.take_while(|&node| node != Self::TOP).map(|node| self.nodes[node].site)
+    }
+
+    /// Copies the part of a path below its ancestor `above` to under `onto`. The path is in `source`,
+    /// or else in this tree. `copies` remembers earlier work, and belongs to one source.
+    pub fn graft(
+        &mut self,
+        source: Option<&Self>,
+        node: NodeId,
+        above: NodeId,
+        onto: NodeId,
+        copies: &mut FxHashMap<(NodeId, NodeId), NodeId>,
+    ) -> NodeId {
+        let (tree, mut path, mut at) = (source.unwrap_or(self), Vec::new(), node);
+        while at != above && at != Self::TOP && !copies.contains_key(&(onto, at)) {
+            path.push((at, tree.site(tree.node(at).site)));
+            at = tree.node(at).parent;
+        }
+        path.into_iter().rfold(
+            copies.get(&(onto, at)).copied().unwrap_or(onto),
+            |parent, (original, site)| {
+                let site = self.site_id(site);
+                *copies.entry((onto, original)).or_insert(self.child(parent, site))
+            },
+        )
     }
 
     /// Adds another tree's paths, and returns the id here of each of its nodes.

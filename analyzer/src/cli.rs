@@ -1,20 +1,23 @@
 //! The command line of `analyze`.
 
+use std::env;
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use bytesize::ByteSize;
 use clap::{Args, Parser};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::export::{flamegraph, folded, summary, text};
-use crate::module::Search;
+use crate::module::{Debuginfod, Search};
 use crate::profile::Profile;
-use crate::replay::{self, Progress};
+use crate::replay::{self, Progress, Settings};
 use crate::tui;
 use crate::views::{Query, Tree};
 
@@ -56,6 +59,22 @@ struct Options {
     /// Give inlined functions' costs to the functions that they are in
     #[arg(long, help_heading = "View")]
     no_inline: bool,
+
+    /// Leave stacks that are deeper than the kernel's copy partial
+    #[arg(long, help_heading = "Stacks and names")]
+    no_stack_reads: bool,
+
+    /// A copy of the recorded machine's file system
+    #[arg(long, value_name = "DIR", value_parser = folder, help_heading = "Stacks and names")]
+    sysroot: Option<PathBuf>,
+
+    /// Another folder with binaries or debug files; can be repeated
+    #[arg(long, value_name = "DIR", value_parser = folder, help_heading = "Stacks and names")]
+    symbols: Vec<PathBuf>,
+
+    /// How long downloads from the servers in DEBUGINFOD_URLS may take in all
+    #[arg(long, value_name = "TIME", default_value = "90s", value_parser = humantime::parse_duration, help_heading = "Stacks and names")]
+    debuginfod_limit: Duration,
 }
 
 #[derive(Debug, Args)]
@@ -109,7 +128,7 @@ fn run(options: &Options) -> Result<()> {
         bail!("{} is the input; name another file with -o", output.display());
     }
     // Freeing a large profile would only delay the exit.
-    let profile = &*Box::leak(Box::new(load(&options.input)?));
+    let profile = &*Box::leak(Box::new(load(options)?));
     let query = query(options, profile)?;
     if !format.summary || options.json || output.is_some() {
         profile.quality.warnings().iter().for_each(|warning| say(warning));
@@ -146,8 +165,30 @@ fn same_file(first: &Path, second: &Path) -> bool {
     identity(first).is_some_and(|first| Some(first) == identity(second))
 }
 
-fn load(input: &Path) -> Result<Profile> {
-    let search = Search { caches: callgrove_format::identity::cache_folder(None).into_iter().collect() };
+fn folder(text: &str) -> Result<PathBuf, &'static str> {
+    Path::new(text).is_dir().then(|| text.into()).ok_or("there is no such folder")
+}
+
+fn search(options: &Options, bar: ProgressBar) -> Search {
+    let cache = callgrove_format::identity::cache_folder(None);
+    let downloads = env::var_os("DEBUGINFOD_CACHE_PATH")
+        .map(PathBuf::from)
+        .or(cache.as_ref().map(|cache| cache.with_file_name("debuginfod_client")));
+    let report = Box::new(move |module: &str, arrived, size: Option<u64>| {
+        let size = size.map(|size| format!(" of {}", ByteSize(size))).unwrap_or_default();
+        bar.set_message(format!("asking debuginfod about {module}: {}{size}", ByteSize(arrived)));
+    });
+    let urls = env::var("DEBUGINFOD_URLS").unwrap_or_default();
+    Search {
+        caches: cache.into_iter().collect(),
+        sysroot: options.sysroot.clone(),
+        folders: options.symbols.clone(),
+        debuginfod: Debuginfod::new(&urls, downloads, options.debuginfod_limit, report).map(Arc::new),
+    }
+}
+
+fn load(options: &Options) -> Result<Profile> {
+    let input = &options.input;
     let bar = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {msg}")?);
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(100));
@@ -156,7 +197,8 @@ fn load(input: &Path) -> Result<Profile> {
         Progress::Unwinding(done, all) => bar.set_message(format!("unwinding stacks: {}%", 100 * done / all)),
         Progress::Naming => bar.set_message("naming code"),
     };
-    let profile = replay::load(input, &search, &progress);
+    let settings = Settings { search: search(options, bar.clone()), ignore_reads: options.no_stack_reads };
+    let profile = replay::load(input, &settings, &progress);
     bar.finish_and_clear();
     profile.with_context(|| format!("cannot read {}", input.display()))
 }

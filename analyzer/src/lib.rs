@@ -8,6 +8,7 @@ pub mod cct;
 mod cli;
 pub mod export;
 mod ids;
+mod isa;
 pub mod metrics;
 pub mod module;
 pub mod profile;

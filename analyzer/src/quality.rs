@@ -17,6 +17,10 @@ const FULL_WINDOW: u32 = 65_528;
 pub enum Cause {
     /// It goes on beyond the copy.
     TooDeep,
+    /// The same, and the reads of the stack disagree on its callers.
+    CallersVary,
+    /// The same, and the recorder was not allowed to read the stack.
+    ReadRefused,
     /// It goes on in another stack, as a signal handler's can.
     OtherStack,
     /// It reaches code with no unwind tables.
@@ -37,18 +41,30 @@ impl Cause {
     /// The name in JSON, the cause in words, and what would help.
     pub fn describe(self) -> (&'static str, &'static str, Option<&'static str>) {
         match self {
-            Self::TooDeep => ("too_deep", "deeper than the stack copy", None),
+            Self::TooDeep => (
+                "too_deep",
+                "deeper than the stack copy, and read too seldom",
+                Some("a longer run gives more reads, unless --no-stack-reads is given"),
+            ),
+            Self::CallersVary => (
+                "callers_vary",
+                "deeper than the stack copy, with callers that vary",
+                Some("only a shallower stack helps, as a guess could name the wrong caller"),
+            ),
+            Self::ReadRefused => (
+                "read_refused",
+                "deeper than the stack copy, and not allowed to be read",
+                Some("lower kernel.yama.ptrace_scope to 1, or record with CAP_SYS_PTRACE"),
+            ),
             Self::OtherStack => ("other_stack", "continued on another stack", None),
             Self::NoUnwindInfo => (
                 "no_unwind_info",
                 "code with no unwind tables",
                 Some("build that code with -fasynchronous-unwind-tables or with frame pointers"),
             ),
-            Self::MissingBinary => (
-                "missing_binary",
-                "a binary is missing",
-                Some("analyze on the machine, and as the user, that recorded"),
-            ),
+            Self::MissingBinary => {
+                ("missing_binary", "a binary is missing", Some("give its place with --symbols or --sysroot"))
+            }
             Self::UnknownCode => ("unknown_code", "an address in no known mapping", None),
             Self::BadFrame => ("bad_frame", "unwind tables that lead to no caller", None),
             Self::Compat => ("32_bit", "a 32-bit program", Some("build it for 64 bits")),
@@ -66,6 +82,8 @@ pub struct Quality {
     pub lost: u64,
     /// The task and mapping records that the kernel dropped.
     pub lost_mappings: u64,
+    /// The samples whose stacks were completed from separate reads.
+    pub completed: u64,
     /// The samples with partial stacks.
     pub partial: BTreeMap<Cause, u64>,
     /// The default metric's total.
@@ -76,7 +94,7 @@ pub struct Quality {
     pub stack_window: Option<u32>,
     /// What is missing from the trace itself.
     pub damage: Vec<String>,
-    /// The binaries that were hit and could not be found.
+    /// The files that were needed and could not be found.
     pub missing: Vec<String>,
 }
 
@@ -113,7 +131,7 @@ impl Quality {
     /// What would give more complete stacks, where this cause cut them.
     pub fn remedy(&self, cause: Cause) -> Option<String> {
         match (cause, self.stack_window) {
-            (Cause::TooDeep, Some(window @ ..FULL_WINDOW)) => Some(format!(
+            (Cause::TooDeep | Cause::CallersVary, Some(window @ ..FULL_WINDOW)) => Some(format!(
                 "locked memory allowed copies of only {}, so raise `ulimit -l` or lower -F",
                 ByteSize(window.into())
             )),

@@ -64,6 +64,14 @@ impl Arch {
         }
     }
 
+    /// In a signal frame, how many words the interrupted stack pointer lies above `uc_stack`.
+    pub const fn interrupted_sp_after_uc_stack(self) -> usize {
+        match self {
+            Self::X86_64 => 18,
+            Self::Aarch64 => 52,
+        }
+    }
+
     /// Clears the bits that pointer authentication sets in a return address.
     #[inline]
     pub const fn strip_signature(self, word: u64) -> u64 {

@@ -64,6 +64,25 @@ impl Head for Sample {
     }
 }
 
+/// The recorder read a running thread's stack, to see what lies beyond its samples' copies.
+/// The snapshot has only words. They may be torn, and those below the thread's frames are dead.
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+pub struct StackRead {
+    /// The thread.
+    pub task: Task,
+    /// Whether this is a signal stack. The stack that the signal interrupted then follows, with the same time.
+    pub signal_stack: bool,
+}
+
+impl Head for StackRead {
+    const CHUNK: Kind = Kind::READS;
+    const TAG: u64 = 65;
+
+    fn key(&self) -> u64 {
+        u64::from(self.task.tid) | u64::from(self.signal_stack) << 32
+    }
+}
+
 /// Collects records into one chunk's payload after another.
 pub struct BatchWriter<H> {
     payload: Vec<u8>,
@@ -86,15 +105,18 @@ impl<H> Default for BatchWriter<H> {
 }
 
 impl<H: Head> BatchWriter<H> {
-    /// Whether a record with a stack of this many words may be pushed before the next [`Self::take`].
-    /// An empty batch has room for up to [`MAX_WORDS`](crate::stack::MAX_WORDS).
-    pub fn has_room(&self, head: &H, words: usize) -> bool {
-        self.payload.len() < FULL_BYTES
-            && self.encoder.held() < FULL_WORDS
-            && self.encoder.has_room(head.key(), words)
+    /// Whether the format's limits allow a record with a stack of this many words in this chunk.
+    /// An empty batch accepts up to [`MAX_WORDS`](crate::stack::MAX_WORDS).
+    pub fn accepts(&self, head: &H, words: usize) -> bool {
+        self.encoder.has_room(head.key(), words)
     }
 
-    /// Adds a record, for which there must be room.
+    /// Whether it accepts such a record, and is not yet large enough to be written.
+    pub fn has_room(&self, head: &H, words: usize) -> bool {
+        self.payload.len() < FULL_BYTES && self.encoder.held() < FULL_WORDS && self.accepts(head, words)
+    }
+
+    /// Adds a record, which it must accept.
     pub fn push(&mut self, head: &H, time: u64, snapshot: &Snapshot, scrubber: &mut impl Scrubber) {
         self.body.clear();
         wire::put_value(&mut self.body, head);

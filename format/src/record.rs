@@ -63,6 +63,8 @@ records! {
     11 => Vdso,
     12 => KernelSymbol,
     13 => Content,
+    14 => JitSymbol,
+    15 => ReadRefused,
 }
 
 /// What was recorded, where and how. It is repeated, so that one damaged chunk cannot take it.
@@ -282,6 +284,30 @@ pub struct Content {
     pub stamp: Stamp,
     /// The hash of its bytes.
     pub digest: Digest,
+}
+
+/// A name that a JIT compiler gave to code in anonymous memory.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct JitSymbol {
+    /// The code was made at this time or, if the compiler does not say when, soon after.
+    pub time: u64,
+    /// The process.
+    pub pid: u32,
+    /// The code's first byte.
+    pub start: Address,
+    /// Its length in bytes.
+    pub length: u64,
+    /// Its name.
+    pub name: Vec<u8>,
+}
+
+/// The recorder was not allowed to read a process's stacks.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct ReadRefused {
+    /// When.
+    pub time: u64,
+    /// The thread that it tried.
+    pub task: Task,
 }
 
 #[cfg(test)]

@@ -42,6 +42,10 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", env = "CALLGROVE_STORE_SIZE", default_value = "4GiB")]
     pub store_size: ByteSize,
 
+    /// Never read the stacks of running threads; those deeper than the kernel's copy stay partial
+    #[arg(long)]
+    pub no_stack_reads: bool,
+
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,

@@ -4,23 +4,21 @@ use callgrove_format::Malformed;
 use callgrove_format::address::Address;
 use callgrove_format::arch::{Arch, REGISTERS};
 use callgrove_format::batch::{BatchWriter, Head, Sample, UserState};
-use callgrove_format::chunk::Kind;
 use callgrove_format::kernel::{Abi, Body, KernelRecord, RawSample};
 use callgrove_format::record::{Event, Exit, Fork, Lost, Name, Record, TaskCount, Throttled, Total};
 use callgrove_format::stack::Snapshot;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::keep::{Job, Keeper};
+use crate::deep::StackReader;
+use crate::keep::{JitFile, Job, Keeper};
 use crate::perf::Channel;
 use crate::source::{EventIndex, Reading};
-use crate::track::Tracker;
-use crate::writer::ChunkSender;
+use crate::track::{StackCopy, Tracker, open_jitdump};
+use crate::writer::{ChunkSender, Outbox};
 
 /// The next scheduler tick lifts a throttle, and ticks are at most this far apart. A longer wait
 /// means that the thread was not running.
 const LONGEST_THROTTLE: u64 = 10_000_000;
-/// State records are sent on once they take this many bytes.
-const FULL_STATE: usize = 1 << 20;
 
 /// What became of one event's samples.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,8 +37,9 @@ pub struct Drain<'a> {
     keeper: &'a Keeper,
     events: &'a [Event],
     tallies: Vec<Tally>,
-    state: Vec<u8>,
+    state: Outbox,
     samples: BatchWriter<Sample>,
+    reader: Option<StackReader>,
     kernel_addresses: FxHashSet<u64>,
     new_kernel_addresses: Vec<u64>,
     throttled_since: FxHashMap<u64, u64>,
@@ -49,14 +48,21 @@ pub struct Drain<'a> {
 }
 
 impl<'a> Drain<'a> {
-    pub fn new(tracker: Tracker, chunks: ChunkSender, keeper: &'a Keeper, events: &'a [Event]) -> Self {
+    pub fn new(
+        tracker: Tracker,
+        reader: Option<StackReader>,
+        chunks: ChunkSender,
+        keeper: &'a Keeper,
+        events: &'a [Event],
+    ) -> Self {
         Self {
             tracker,
+            reader,
+            state: Outbox::new(chunks.clone()),
             chunks,
             keeper,
             events,
             tallies: vec![Tally::default(); events.len()],
-            state: Vec::new(),
             samples: BatchWriter::default(),
             kernel_addresses: FxHashSet::default(),
             new_kernel_addresses: Vec::new(),
@@ -70,10 +76,7 @@ impl<'a> Drain<'a> {
     }
 
     pub fn note(&mut self, record: impl Into<Record>) {
-        record.into().encode(&mut self.state);
-        if self.state.len() >= FULL_STATE {
-            self.chunks.send(Kind::STATE, std::mem::take(&mut self.state));
-        }
+        self.state.extend([record]);
     }
 
     /// Takes one record from a ring. `event` is the one that wrote it.
@@ -90,22 +93,28 @@ impl<'a> Drain<'a> {
                 self.sample(time, cpu, event, &sample)
             }
             (Body::Mapping(raw), ..) => {
-                if let Some(mapping) = self.tracker.map(time, &raw) {
+                if let Some(file) = open_jitdump(&raw) {
+                    self.keeper.add(Job::Jit(raw.task.pid, JitFile::jitdump(file, time)));
+                } else if let Some(mapping) = self.tracker.map(time, &raw) {
                     self.note(mapping);
                 }
             }
             (Body::Name { task, name, exec }, ..) => {
                 if exec {
-                    self.tracker.exec(task);
+                    self.process_ended(task.pid);
+                    self.tracker.exec(time, task);
                 }
                 self.note(Name { time, task, name: name.to_vec(), exec });
             }
             (Body::Fork { task, parent }, ..) => {
-                self.tracker.fork(task, parent);
+                self.tracker.fork(time, task, parent);
                 self.note(Fork { time, task, parent });
             }
             (Body::Exit { task }, ..) => {
                 self.tracker.exit(task);
+                if !self.tracker.knows(task.pid) {
+                    self.process_ended(task.pid);
+                }
                 self.note(Exit { time, task });
             }
             (Body::Read { task, count: count @ 1.. }, _, Some(event)) => {
@@ -139,6 +148,13 @@ impl<'a> Drain<'a> {
         self.tracker.binaries.wanted.drain(..).for_each(|wanted| self.keeper.add(Job::Binary(wanted)));
     }
 
+    /// Reads the stacks that are due, and returns the time of the next read, if there is to be one.
+    pub fn read_stacks(&mut self, now: u64) -> Option<u64> {
+        let refusals = self.reader.as_mut()?.read_due(now, &mut self.tracker, &self.chunks);
+        self.state.extend(refusals);
+        self.reader.as_ref()?.next_read()
+    }
+
     /// Notes the exact state of an event at `time`.
     pub fn reading(&mut self, time: u64, Reading { event, count, lost }: Reading) {
         self.lost(time, event, lost.unwrap_or(0));
@@ -151,11 +167,17 @@ impl<'a> Drain<'a> {
 
     /// Sends all that has been collected to the writer. State goes first: samples need their mappings.
     pub fn flush(&mut self) {
-        self.chunks.send(Kind::STATE, std::mem::take(&mut self.state));
+        self.state.send();
         self.chunks.send(Sample::CHUNK, self.samples.take());
+        self.reader.iter_mut().for_each(|reader| reader.flush(&self.chunks));
         if !self.new_kernel_addresses.is_empty() {
             self.keeper.add(Job::KernelAddresses(std::mem::take(&mut self.new_kernel_addresses)));
         }
+    }
+
+    fn process_ended(&mut self, pid: u32) {
+        self.reader.iter_mut().for_each(|reader| reader.forget(pid));
+        self.keeper.process_ended(pid);
     }
 
     fn lost(&mut self, time: u64, event: EventIndex, so_far: u64) {
@@ -168,7 +190,7 @@ impl<'a> Drain<'a> {
     }
 
     fn rescan(&mut self, time: u64, pid: u32) {
-        self.tracker.rescan(time, pid).into_iter().for_each(|mapping| self.note(mapping));
+        self.state.extend(self.tracker.rescan(time, pid));
     }
 
     fn sample(&mut self, time: u64, cpu: usize, event: EventIndex, raw: &RawSample) {
@@ -191,28 +213,29 @@ impl<'a> Drain<'a> {
         }
 
         let (pc, mut registers) = raw.user_registers(Arch::HOST);
-        let sp = registers[Arch::HOST.sp()];
-        let mut filter = self.tracker.filter(raw.task, sp);
+        let (sp, fp) = (registers[Arch::HOST.sp()], registers[Arch::HOST.fp()]);
+        let native = raw.abi == Abi::Native;
+        let copy =
+            StackCopy { pc, sp, fp, words: if native && sp.is_multiple_of(8) { raw.stack } else { &[] } };
+        let (extent, mut filter) = self.tracker.survey(raw.task, &copy);
         filter.is_code(pc);
-        let mut words: &[u64] = &[];
-        if raw.abi == Abi::Native {
+        head.user = match raw.abi {
+            Abi::Native if extent.is_cut => UserState::Cut,
+            Abi::Native => UserState::Whole,
+            Abi::Compat => UserState::Compat,
+            Abi::None => UserState::None,
+        };
+        if native {
             filter.scrub_registers(sp, &mut registers);
-            // The kernel's copy runs on into whatever lies above the stack.
-            let depth = filter.top().map_or(usize::MAX, |top| (top - sp) as usize / 8);
-            if sp.is_multiple_of(8) {
-                words = &raw.stack[..depth.min(raw.stack.len())];
-            }
-            head.user = if words.len() < depth { UserState::Cut } else { UserState::Whole };
+            self.reader.iter_mut().for_each(|reader| reader.note(raw.task, time, &extent));
         } else {
             registers = [0; REGISTERS];
-            head.user = if raw.abi == Abi::Compat { UserState::Compat } else { UserState::None };
         }
-        self.samples.push(
-            &head,
-            time,
-            &Snapshot { pc, sp, registers: &registers, words, kernel },
-            &mut filter,
-        );
+        let snapshot = Snapshot { pc, sp, registers: &registers, words: &copy.words[..extent.words], kernel };
+        self.samples.push(&head, time, &snapshot, &mut filter);
         self.tallies[usize::from(event)].samples += 1;
+        if let Some(since) = self.tracker.newly_jitting(raw.task.pid) {
+            self.keeper.add(Job::Jit(raw.task.pid, JitFile::perf_map(raw.task.pid, since)));
+        }
     }
 }

@@ -6,6 +6,7 @@
 //! `keep` saves what will not exist later.
 
 mod cli;
+mod deep;
 mod drain;
 mod keep;
 pub mod machine;

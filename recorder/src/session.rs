@@ -12,6 +12,7 @@ use callgrove_format::record::{End, Record, Run};
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use crate::cli::{OWN_FAILURE, Options};
+use crate::deep::StackReader;
 use crate::drain::{Drain, Tally};
 use crate::keep::{Cache, Keeper};
 use crate::machine::Machine;
@@ -22,7 +23,7 @@ use crate::source::Registry;
 use crate::sys::launch::{Child, Ended, Inheritance};
 use crate::sys::user::Invoker;
 use crate::track::{Binaries, Tracker};
-use crate::writer::Writer;
+use crate::writer::{Outbox, Writer};
 
 /// At most this many nanoseconds of a recording are lost if `rec` is killed.
 const FLUSH_INTERVAL: u64 = 480_000_000;
@@ -49,7 +50,8 @@ pub fn record(options: &Options, inheritance: &Inheritance) -> Result<u8> {
 
     let mut child = inheritance.launch(&options.command)?;
     let (path, misplaced) = output.place();
-    let session = Session { machine, sources, rings, run: &run, inheritance };
+    let session =
+        Session { machine, sources, rings, run: &run, inheritance, read_stacks: !options.no_stack_reads };
     // Whatever goes wrong from here on, the events are closed and the command runs to its end.
     let recorded = catch_unwind(AssertUnwindSafe(|| session.run(&mut child, trace, cache)))
         .unwrap_or_else(|_| Err(anyhow!("rec has a bug; please report the message above")));
@@ -100,6 +102,7 @@ struct Session<'a> {
     rings: Rings,
     run: &'a Run,
     inheritance: &'a Inheritance,
+    read_stacks: bool,
 }
 
 impl Session<'_> {
@@ -111,9 +114,11 @@ impl Session<'_> {
         cache: Cache,
     ) -> Result<(Ended, Vec<Tally>, u64)> {
         let writer = Writer::start(trace).context("cannot start a thread")?;
-        let keeper = Keeper::start(cache, writer.sender()).context("cannot start a thread")?;
+        let keeper =
+            Keeper::start(cache, self.machine.clock, writer.sender()).context("cannot start a thread")?;
         let tracker = Tracker::new(Binaries::new(self.machine.clock));
-        let mut drain = Drain::new(tracker, writer.sender(), &keeper, &self.run.events);
+        let reader = self.read_stacks.then(|| StackReader::new(self.machine.clock));
+        let mut drain = Drain::new(tracker, reader, writer.sender(), &keeper, &self.run.events);
         drain.note(self.run.clone());
         let ended = self.follow(child, &mut drain, &writer);
         drain.flush();
@@ -122,10 +127,9 @@ impl Session<'_> {
 
         keeper.finish().inspect(|warning| say(format_args!("{warning}")));
         if let Ok(Some((time, Ended { status, cpu_time }))) = ended {
-            let mut payload = Vec::new();
-            Record::from(End { time, status: Some(status), charged_cpu_time: Some(cpu_time) })
-                .encode(&mut payload);
-            writer.sender().send(Kind::STATE, payload);
+            let mut outbox = Outbox::new(writer.sender());
+            outbox.extend([End { time, status: Some(status), charged_cpu_time: Some(cpu_time) }]);
+            outbox.send();
         }
         let size = writer
             .finish()
@@ -161,7 +165,8 @@ impl Session<'_> {
             }
             let now = self.machine.clock.now();
             let taken = self.round(now, drain);
-            nap = if taken > 0 { BUSY_NAP } else { IDLE_NAP };
+            let until_read = drain.read_stacks(now).map(|due| Duration::from_nanos(due.saturating_sub(now)));
+            nap = until_read.unwrap_or(Duration::MAX).min(if taken > 0 { BUSY_NAP } else { IDLE_NAP });
             unflushed += taken;
             // With no records there may still be time in the kernel to account for, but no hurry.
             if now - flushed >= if unflushed > 0 { FLUSH_INTERVAL } else { 10 * FLUSH_INTERVAL } {

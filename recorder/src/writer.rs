@@ -5,10 +5,13 @@ use std::io;
 use std::thread::{self, JoinHandle};
 
 use callgrove_format::chunk::{Kind, TraceWriter};
+use callgrove_format::record::Record;
 use crossbeam_channel::{Sender, bounded};
 
 /// How many chunks may wait. Past that the drain blocks, and the kernel counts what it drops.
 const BACKLOG: usize = 12;
+/// State records are sent on once they take this many bytes.
+const FULL_STATE: usize = 1 << 20;
 
 /// The way to the writer.
 #[derive(Clone)]
@@ -20,6 +23,32 @@ impl ChunkSender {
         if !payload.is_empty() {
             let _ = self.0.send((kind, payload));
         }
+    }
+}
+
+/// State records on their way to the writer.
+pub struct Outbox {
+    chunks: ChunkSender,
+    payload: Vec<u8>,
+}
+
+impl Outbox {
+    pub fn new(chunks: ChunkSender) -> Self {
+        Self { chunks, payload: Vec::new() }
+    }
+
+    pub fn extend(&mut self, records: impl IntoIterator<Item = impl Into<Record>>) {
+        for record in records {
+            record.into().encode(&mut self.payload);
+            if self.payload.len() >= FULL_STATE {
+                self.send();
+            }
+        }
+    }
+
+    /// Sends what has been collected as one chunk.
+    pub fn send(&mut self) {
+        self.chunks.send(Kind::STATE, std::mem::take(&mut self.payload));
     }
 }
 

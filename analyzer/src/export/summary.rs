@@ -67,6 +67,12 @@ pub fn lines(profile: &Profile) -> Vec<(&'static str, String)> {
     lines.push(("Samples", format!("{}, and {} lost", quality.samples, quality.lost)));
     let of_samples = |count| format!("{count} ({})", share(count, quality.samples));
     lines.push(("Complete", of_samples(quality.complete())));
+    if quality.completed > 0 {
+        lines.push((
+            "",
+            format!("{}: completed from separate reads of the stack", of_samples(quality.completed)),
+        ));
+    }
     lines.push(("Partial", of_samples(quality.partial_samples())));
     for (&cause, &count) in &quality.partial {
         let remedy = quality.remedy(cause).map(|remedy| format!("; {remedy}")).unwrap_or_default();
@@ -115,6 +121,7 @@ pub fn write_json(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         "samples": quality.samples,
         "lost": quality.lost,
         "complete": quality.complete(),
+        "completed_from_reads": quality.completed,
         "partial": quality.partial_samples(),
         "partial_by_cause": serde_json::Value::from_iter(quality.partial.iter().map(|(cause, &count)| (cause.describe().0, count))),
         "total": quality.total,

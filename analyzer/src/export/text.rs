@@ -40,7 +40,14 @@ pub fn write(tree: &Tree, least: f64, out: &mut dyn Write) -> io::Result<()> {
                 } else {
                     format!("  ({})", note.trim_matches(['[', ']']))
                 };
-                (tree.cost(row.item), format!("{}{note}", tree.label(row.item)))
+                (
+                    tree.cost(row.item),
+                    format!(
+                        "{}{note}{}",
+                        tree.label(row.item),
+                        if tree.item(row.item).joint { "  [joint]" } else { "" }
+                    ),
+                )
             }
         };
         writeln!(

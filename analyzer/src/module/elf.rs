@@ -59,6 +59,11 @@ impl Elf {
         self.parse().is_some_and(|file| file.section_by_name(name).is_some_and(has_bytes))
     }
 
+    /// False for a separate debug file, whose sections of code are empty.
+    pub fn has_code(&self) -> bool {
+        self.has_section(".text") || self.parse().is_some_and(|file| file.section_by_name(".text").is_none())
+    }
+
     /// A section's bytes, decompressed if need be.
     pub fn section(&self, name: &str) -> Option<Cow<'_, [u8]>> {
         self.parse()?.section_by_name(name)?.uncompressed_data().ok()

@@ -1,15 +1,22 @@
 //! The binaries that processes mapped. Each is found and read at most once, when first needed,
 //! and shared by every process and worker.
 
+mod debuginfod;
 mod elf;
+mod go;
 mod locate;
 
 use std::sync::OnceLock;
 
+use callgrove_format::address::LinkAddress;
 use callgrove_format::arch::Arch;
 use callgrove_format::identity::{Digest, Identity};
+pub use debuginfod::Debuginfod;
 pub(crate) use elf::Elf;
+pub(crate) use go::GoFunction;
+use go::GoTable;
 pub use locate::Search;
+pub(crate) use locate::{split_files, supplement};
 
 use crate::ids::id;
 use crate::symbols::SymbolTable;
@@ -34,6 +41,8 @@ pub(crate) struct Module<'a> {
     binary: OnceLock<Option<Elf>>,
     debug: OnceLock<Option<Elf>>,
     symbols: OnceLock<SymbolTable>,
+    go: OnceLock<Option<GoTable>>,
+    missing_debug_info: OnceLock<String>,
 }
 
 impl<'a> Module<'a> {
@@ -44,8 +53,8 @@ impl<'a> Module<'a> {
         arch: Arch,
         search: &'a Search,
     ) -> Self {
-        let (tables, binary, debug, symbols) = Default::default();
-        Self { path, identity, digest, arch, search, tables, binary, debug, symbols }
+        let (tables, binary, debug, symbols, go, missing_debug_info) = Default::default();
+        Self { path, identity, digest, arch, search, tables, binary, debug, symbols, go, missing_debug_info }
     }
 
     /// A module whose bytes came with the trace.
@@ -79,24 +88,30 @@ impl<'a> Module<'a> {
         self.symbols.get_or_init(|| SymbolTable::read(self))
     }
 
-    /// Says that the binary cannot be found, and what to do about it.
-    pub fn describe_missing(&self) -> String {
+    pub fn go_function(&self, address: LinkAddress) -> Option<GoFunction<'_>> {
+        let elf = self.binary()?;
+        self.go.get_or_init(|| GoTable::find(elf)).as_ref()?.function(elf, address)
+    }
+
+    /// Notes a `problem` with a debug file, and what the module lacks for it.
+    pub fn note_missing(&self, problem: &str, lacks: &str) {
+        self.missing_debug_info
+            .get_or_init(|| format!("{problem}, so {} lacks {lacks}; {WHERE_ELSE}", self.name()));
+    }
+
+    /// Says which of the module's files cannot be found, if any, and what to do about it.
+    pub fn missing(&self) -> Option<String> {
         let path = printable(&self.path);
-        match &self.identity {
+        let id = match &self.identity {
+            _ if self.binary().is_some() => return self.missing_debug_info.get().cloned(),
             Identity::Unknown => {
-                format!("{path} was gone before it could be saved, so its code has no names")
+                return Some(format!("{path} was gone before it could be saved, so its code has no names"));
             }
-            Identity::BuildId(id) => format!(
-                "{path} with build id {} is missing or was rebuilt, so its code has no names; restore it or record again",
-                hex::encode(id)
-            ),
-            Identity::Stamp(_) => {
-                format!(
-                    "{path} is missing or was rebuilt, so its code has no names; restore it or record again"
-                )
-            }
-        }
+            Identity::BuildId(id) => format!(" with build id {}", hex::encode(id)),
+            Identity::Stamp(_) => String::new(),
+        };
+        Some(format!("{path}{id} is missing or was rebuilt, so its code has no names; {WHERE_ELSE}"))
     }
 }
 
-pub(crate) use locate::{split_files, supplement};
+const WHERE_ELSE: &str = "give its place with --symbols or --sysroot";

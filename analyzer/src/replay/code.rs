@@ -6,16 +6,17 @@ use std::sync::Arc;
 use callgrove_format::address::FileOffset;
 use rustc_hash::FxHashMap;
 
-use super::spaces::{Content, Spaces, Version};
+use super::spaces::{Content, Version};
+use super::state::State;
 use crate::cct::{Cct, Site, SiteId};
 use crate::ids::Id;
+use crate::isa;
 use crate::module::Module;
-use crate::quality::Cause;
-use crate::unwind::{Code, Pc, Rule};
+use crate::unwind::{Code, Pc, Rule, planted};
 
 /// The sites in it belong to one [`Cct`].
 pub struct CodeCache<'a> {
-    spaces: &'a Spaces,
+    state: &'a State,
     modules: &'a [Module<'a>],
     /// Whose code is being asked about.
     pub version: Option<Version>,
@@ -23,17 +24,22 @@ pub struct CodeCache<'a> {
 }
 
 impl<'a> CodeCache<'a> {
-    pub fn new(spaces: &'a Spaces, modules: &'a [Module<'a>]) -> Self {
-        Self { spaces, modules, version: None, known: FxHashMap::default() }
+    pub fn new(state: &'a State, modules: &'a [Module<'a>]) -> Self {
+        Self { state, modules, version: None, known: FxHashMap::default() }
+    }
+
+    fn content(&self, address: u64) -> Option<Content> {
+        self.state.spaces.find(self.version?, address)
     }
 
     /// The site of an instruction, without the cost of its rule.
     pub fn site(&self, address: u64) -> Site {
-        match self.version.and_then(|version| self.spaces.find(version, address)) {
-            Some(Content::Module(module, offset)) => Site::Code(module, offset),
-            Some(Content::Anonymous) => Site::Anonymous,
-            None => Site::Unknown,
-        }
+        self.content(address).map_or(Site::Unknown, site_of)
+    }
+
+    /// The rule of a frame that has been located.
+    pub fn rule(&self, pc: Pc) -> Option<Arc<Rule>> {
+        self.known.get(&(self.version?, pc)).map(|(_, rule)| rule.clone())
     }
 }
 
@@ -44,22 +50,49 @@ impl Code for CodeCache<'_> {
         let (site, rule) = match self.known.entry((version, pc)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let (site, rule) = resolve(self.spaces.find(version, pc.within())?, pc, self.modules);
+                let (site, rule) =
+                    resolve(self.state, self.modules, self.state.spaces.find(version, pc.within())?, pc);
                 new.insert((cct.site_id(site), rule))
             }
         };
         Some((*site, rule))
     }
+
+    fn follows_call(&self, return_address: u64) -> bool {
+        let pc = Pc::Return(return_address);
+        let Some(content) = self.content(pc.within()) else { return false };
+        // Generated code is not in the trace, and cannot be checked.
+        let Content::Module(module, offset) = content else { return true };
+        let (module, position) = (&self.modules[module.index()], pc.moved_to(offset.0));
+        let before = module.binary().and_then(|elf| elf.bytes().get(..position.value() as usize));
+        before.is_none_or(|code| isa::ends_with_call(module.arch, code))
+            || planted(module, position).is_some()
+    }
 }
 
-fn resolve(content: Content, pc: Pc, modules: &[Module]) -> (Site, Arc<Rule>) {
+fn site_of(content: Content) -> Site {
+    match content {
+        Content::Module(module, offset) => Site::Code(module, offset),
+        Content::Jit(name, _) => Site::Jit(name),
+        Content::Anonymous => Site::Anonymous,
+    }
+}
+
+fn resolve(state: &State, modules: &[Module], content: Content, pc: Pc) -> (Site, Arc<Rule>) {
+    let arch = state.run.arch;
     let Content::Module(id, offset) = content else {
-        return (Site::Anonymous, Arc::new(Rule::Stop(Cause::NoUnwindInfo)));
+        let trampoline = match content {
+            Content::Jit(name, length) if state.jit_names[name].starts_with(b"py::") => {
+                isa::python_trampoline(arch, length)
+            }
+            _ => None,
+        };
+        return (
+            site_of(content),
+            Arc::new(Rule::Step(trampoline.unwrap_or_else(|| isa::frame_record(arch)))),
+        );
     };
     let (module, position) = (&modules[id.index()], pc.moved_to(offset.0));
-    let rule = module.tables.rule(module, position);
-    // The kernel returns to a signal trampoline's first byte, with no call before it.
-    let offset =
-        if matches!(&*rule, Rule::Step(step) if step.signal) { FileOffset(position.value()) } else { offset };
-    (Site::Code(id, offset), rule)
+    let offset = if planted(module, position).is_some() { FileOffset(position.value()) } else { offset };
+    (Site::Code(id, offset), module.tables.rule(module, position))
 }

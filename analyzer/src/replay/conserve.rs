@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use callgrove_format::record::{Event, Task, Unit};
 use rustc_hash::FxHashMap;
 
-use super::samples::Accumulator;
 use super::state::{Counts, State};
+use super::sums::Accumulator;
 use crate::cct::{Site, Special, ThreadId};
 use crate::ids::Id;
 use crate::metrics::MetricId;

@@ -6,20 +6,26 @@
 
 mod code;
 mod conserve;
+mod deep;
 mod history;
+mod layers;
 mod samples;
 mod spaces;
 mod state;
+mod sums;
 
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
+use callgrove_format::Malformed;
 use callgrove_format::chunk::{Chunk, Damage, Kind, OpenError, TraceFile};
 use callgrove_format::record::Unit;
+use deep::Ballot;
 use rayon::prelude::*;
-use samples::{Accumulator, Piece};
+use samples::Piece;
 use state::State;
+use sums::Accumulator;
 
 use crate::cct::Site;
 use crate::ids::Id;
@@ -38,31 +44,41 @@ pub enum Progress {
     Naming,
 }
 
+/// How to replay.
+#[derive(Clone, Default)]
+pub struct Settings {
+    /// Where binaries and debug information are.
+    pub search: Search,
+    /// Leave stacks that are deeper than their copy partial.
+    pub ignore_reads: bool,
+}
+
 /// Reads, unwinds and names a trace.
-pub fn load(path: &Path, search: &Search, progress: &(dyn Fn(Progress) + Sync)) -> Result<Profile> {
+pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Sync)) -> Result<Profile> {
     let trace = open(path)?;
     let mut damage = trace.damage().to_vec();
     let state =
         State::read(&trace, &mut damage).context("no record of the run is left in it; record again")?;
-    let mut search = search.clone();
+    let mut search = settings.search.clone();
     search.caches.extend(state.recorded_cache().filter(|cache| !search.caches.contains(cache)));
     let modules = state.modules(&search);
 
-    let mut sums = unwind_all(&trace, &state, &modules, progress);
+    let mut sums = unwind_all(&trace, &state, &modules, !settings.ignore_reads, progress);
     damage.append(&mut sums.damage);
     conserve::fill_gaps(&state, !damage.is_empty(), &mut sums);
     let Accumulator { cct, bundles, mut quality, .. } = sums;
 
     progress(Progress::Naming);
-    let symbols = Symbols::resolve(&cct, &modules, &state.kernel_symbols);
+    let symbols = Symbols::resolve(&cct, &modules, &state.kernel_symbols, &state.jit_names);
     let mut hit = vec![false; modules.len()];
     for (_, site) in cct.sites() {
         if let Site::Code(module, _) = site {
             hit[module.index()] = true;
         }
     }
-    let missing = modules.iter().zip(hit).filter(|(module, hit)| *hit && module.binary().is_none());
-    quality.missing = missing.map(|(module, _)| module.describe_missing()).collect();
+    quality.missing =
+        modules.iter().zip(hit).filter(|(_, hit)| *hit).filter_map(|(module, _)| module.missing()).collect();
+    quality.missing.extend(search.debuginfod.iter().flat_map(|client| client.problems()));
     quality.damage = describe_damage(damage, &state);
     quality.stack_window = Some(state.run.stack_window);
     quality.lost = state
@@ -98,29 +114,58 @@ fn open(path: &Path) -> Result<TraceFile> {
     })
 }
 
-fn unwind_all(
+/// Hands a chunk's payload to `read`. Whatever goes wrong is damage to that chunk.
+fn with_payload(
     trace: &TraceFile,
-    state: &State,
+    chunk: &Chunk,
+    read: impl FnOnce(&[u8]) -> Result<(), Malformed>,
+) -> Result<(), Damage> {
+    read(&trace.payload(chunk).map_err(|error| chunk.damaged(error))?).map_err(|error| chunk.damaged(error))
+}
+
+fn unwind_all<'a>(
+    trace: &TraceFile,
+    state: &'a State,
     modules: &[Module],
+    use_reads: bool,
     progress: &(dyn Fn(Progress) + Sync),
-) -> Accumulator {
-    let chunks: Vec<&Chunk> = trace.chunks().iter().filter(|chunk| chunk.kind() == Kind::SAMPLES).collect();
-    let mut sums = Accumulator::new(state);
-    let (mut pieces, batch_size) = (Vec::<Piece>::new(), 8 * rayon::current_num_threads());
-    for (number, batch) in chunks.chunks(batch_size).enumerate() {
-        progress(Progress::Unwinding(number * batch_size, chunks.len()));
-        let earlier = std::mem::take(&mut pieces);
-        let unwind = || {
-            batch
-                .par_iter()
-                .with_max_len(1)
-                .map(|chunk| Piece::unwind(trace, chunk, state, modules))
-                .collect()
-        };
-        pieces = rayon::join(|| earlier.into_iter().for_each(|piece| sums.merge(piece)), unwind).1;
+) -> Accumulator<'a> {
+    let of_kind = |kind| trace.chunks().iter().filter(|chunk| chunk.kind() == kind).collect::<Vec<_>>();
+    let (samples, reads) =
+        (of_kind(Kind::SAMPLES), if use_reads { of_kind(Kind::READS) } else { Vec::new() });
+    let report = |done| progress(Progress::Unwinding(done, samples.len() + reads.len()));
+    let mut sums = Accumulator::new(state, !reads.is_empty());
+    in_order(
+        &samples,
+        report,
+        |chunk| Piece::unwind(trace, chunk, state, modules),
+        |piece| sums.merge(piece),
+    );
+    if let Some(anchors) = sums.anchors.take().filter(|anchors| !anchors.is_empty()) {
+        let mut ballot = Ballot::default();
+        let poll = |chunk: &Chunk| anchors.poll(trace, chunk, state, modules);
+        in_order(&reads, |done| report(samples.len() + done), poll, |votes| ballot.merge(votes));
+        sums.settle(ballot);
     }
-    pieces.into_iter().for_each(|piece| sums.merge(piece));
     sums
+}
+
+/// Does `work` on a batch of chunks in parallel while the last batch's results are merged.
+fn in_order<T: Send>(
+    chunks: &[&Chunk],
+    report: impl Fn(usize),
+    work: impl Fn(&Chunk) -> T + Sync,
+    mut merge: impl FnMut(T) + Send,
+) {
+    let (mut results, batch_size) = (Vec::new(), 8 * rayon::current_num_threads());
+    for (number, batch) in chunks.chunks(batch_size).enumerate() {
+        report(number * batch_size);
+        let (earlier, all) = (std::mem::take(&mut results), || {
+            batch.par_iter().with_max_len(1).map(|chunk| work(chunk)).collect()
+        });
+        results = rayon::join(|| earlier.into_iter().for_each(&mut merge), all).1;
+    }
+    results.into_iter().for_each(merge);
 }
 
 /// Each event is a metric with its own index, and `samples` follows them.

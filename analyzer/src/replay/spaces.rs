@@ -3,12 +3,13 @@
 //! Nothing is copied on a fork or a change. A space has only its own mappings, each with its time,
 //! and refers to its parent as that was at the fork.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use callgrove_format::address::FileOffset;
 
 use super::history::History;
+use super::layers::Layers;
+use crate::cct::JitId;
 use crate::ids::{Id, id};
 use crate::module::ModuleId;
 
@@ -17,33 +18,30 @@ id! {
     SpaceId
 }
 
-/// A space with its first `changes` mappings. Two samples with the same version have the same code.
+/// A space with its first so many mappings and JIT symbols. Two samples with the same version have the same code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Version {
     space: SpaceId,
-    changes: u32,
+    mappings: u32,
+    symbols: u32,
 }
 
 /// What an address held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Content {
     Module(ModuleId, FileOffset),
+    /// A JIT compiler's function, and its length.
+    Jit(JitId, u64),
     Anonymous,
-}
-
-struct Mapping {
-    time: u64,
-    range: Range<u64>,
-    /// What its first byte holds.
-    content: Content,
 }
 
 #[derive(Default)]
 struct Space {
-    inherited: Option<Version>,
-    mappings: Vec<Mapping>,
-    /// Splits the addresses at every mapping's bounds. Each piece lists the mappings that have covered it.
-    pieces: BTreeMap<u64, Vec<u32>>,
+    /// The parent, and the time of the fork.
+    parent: Option<(SpaceId, u64)>,
+    /// Each has what its first byte holds.
+    mappings: Layers<Content>,
+    symbols: Layers<Content>,
 }
 
 #[derive(Default)]
@@ -56,52 +54,56 @@ impl Spaces {
     /// Starts a process afresh, or as a copy of `parent`.
     pub fn begin(&mut self, pid: u32, time: u64, parent: Option<u32>) -> SpaceId {
         let space = SpaceId::at(self.spaces.len());
-        let inherited = parent.and_then(|parent| self.version(parent, time));
-        self.spaces.push(Space { inherited, ..Space::default() });
+        let parent = parent.and_then(|parent| Some((self.by_pid.at(parent, time)?, time)));
+        self.spaces.push(Space { parent, ..Space::default() });
         self.by_pid.begin(pid, time, space);
         space
     }
 
+    /// Mappings must come in the order of time, and so must JIT symbols.
     pub fn map(&mut self, pid: u32, time: u64, range: Range<u64>, content: Content) {
         let space = self.by_pid.at(pid, time).unwrap_or_else(|| self.begin(pid, time, None));
-        let Space { mappings, pieces, .. } = &mut self.spaces[space.index()];
-        for bound in [range.start, range.end] {
-            if !pieces.contains_key(&bound) {
-                let covering = pieces.range(..bound).next_back().map(|(_, covering)| covering.clone());
-                pieces.insert(bound, covering.unwrap_or_default());
-            }
-        }
-        pieces.range_mut(range.clone()).for_each(|(_, covering)| covering.push(mappings.len() as u32));
-        mappings.push(Mapping { time, range, content });
+        let Space { mappings, symbols, .. } = &mut self.spaces[space.index()];
+        if let Content::Jit(..) = content { symbols } else { mappings }.lay(time, range, content);
     }
 
     /// `None` if the process had no code then. A child that has mapped nothing has its parent's version.
     pub fn version(&self, pid: u32, time: u64) -> Option<Version> {
-        let id = self.by_pid.at(pid, time)?;
-        let space = &self.spaces[id.index()];
-        match space.mappings.partition_point(|mapping| mapping.time <= time) {
-            0 => space.inherited,
-            changes => Some(Version { space: id, changes: changes as u32 }),
-        }
+        self.version_of((self.by_pid.at(pid, time)?, time))
+    }
+
+    fn version_of(&self, start: (SpaceId, u64)) -> Option<Version> {
+        std::iter::successors(Some(start), |(id, _)| self.spaces[id.index()].parent).find_map(|(id, time)| {
+            let space = &self.spaces[id.index()];
+            let version = Version {
+                space: id,
+                mappings: space.mappings.count_at(time),
+                symbols: space.symbols.count_at(time),
+            };
+            (version.mappings > 0 || !space.symbols.is_empty()).then_some(version)
+        })
     }
 
     pub fn find(&self, version: Version, address: u64) -> Option<Content> {
-        let mut lineage =
-            std::iter::successors(Some(version), |version| self.spaces[version.space.index()].inherited);
-        let mapping = lineage.find_map(|Version { space, changes }| {
-            let space = &self.spaces[space.index()];
-            let (_, covering) = space.pieces.range(..=address).next_back()?;
-            Some(
-                &space.mappings
-                    [*covering[..covering.partition_point(|&index| index < changes)].last()? as usize],
-            )
-        })?;
-        Some(match mapping.content {
-            Content::Module(module, start) => {
-                Content::Module(module, FileOffset(start.0.wrapping_add(address - mapping.range.start)))
+        let versions = || {
+            std::iter::successors(Some(version), |version| {
+                self.version_of(self.spaces[version.space.index()].parent?)
+            })
+        };
+        let lineage = || versions().map(|version| (&self.spaces[version.space.index()], version));
+        match lineage().find_map(|(space, version)| space.mappings.around(version.mappings, address)[0])? {
+            (Content::Module(module, start), offset) => {
+                Some(Content::Module(module, FileOffset(start.0.wrapping_add(offset))))
             }
-            Content::Anonymous => Content::Anonymous,
-        })
+            // A name may be written well after its code has first run.
+            (unnamed, _) => {
+                let symbol = |side: usize| {
+                    lineage()
+                        .find_map(|(space, version)| space.symbols.around(version.symbols, address)[side])
+                };
+                Some(symbol(0).or_else(|| symbol(1)).map_or(unnamed, |(named, _)| named))
+            }
+        }
     }
 }
 
@@ -128,6 +130,19 @@ mod tests {
             [119, 130, 140, 200].map(|address| at(&spaces, 1, 20, address)),
             [Some(module(0, 19)), Some(module(1, 15)), Some(module(0, 40)), None]
         );
+    }
+
+    #[test]
+    fn generated_code_has_the_name_of_its_time_or_else_the_first_that_it_gets() {
+        let (mut spaces, named) = (Spaces::default(), |index| Content::Jit(JitId::at(index), 10));
+        spaces.map(1, 10, 100..200, Content::Anonymous);
+        spaces.map(1, 20, 100..110, named(0));
+        spaces.map(1, 30, 100..110, named(1));
+        assert_eq!(
+            [15, 25, 35].map(|time| at(&spaces, 1, time, 105)),
+            [0, 0, 1].map(|index| Some(named(index)))
+        );
+        assert_eq!(at(&spaces, 1, 35, 110), Some(Content::Anonymous));
     }
 
     #[test]

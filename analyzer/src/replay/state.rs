@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
 use callgrove_format::identity::{Digest, Identity, Stamp};
-use callgrove_format::record::{Backing, End, KernelSymbol, Mapping, Record, Run, Task};
-use rustc_hash::FxHashMap;
+use callgrove_format::record::{Backing, End, JitSymbol, KernelSymbol, Mapping, Record, Run, Task};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::History;
 use super::spaces::{Content, Spaces};
-use crate::cct::{Thread, ThreadId};
+use crate::cct::{JitId, Thread, ThreadId};
 use crate::ids::{Id, Interner};
 use crate::module::{Module, ModuleId, Search};
 use crate::text::printable;
@@ -36,6 +36,9 @@ pub struct State {
     pub by_tid: History<ThreadId>,
     pub counts: Vec<Counts>,
     pub kernel_symbols: Vec<KernelSymbol>,
+    pub jit_names: Interner<JitId, Vec<u8>>,
+    /// The processes whose stacks the recorder was not allowed to read.
+    pub unreadable: FxHashSet<u32>,
     pub lost_mappings: u64,
     pub has_later_kinds: bool,
     /// One for each binary, whatever paths it was mapped by.
@@ -43,6 +46,8 @@ pub struct State {
     paths: Vec<Vec<u8>>,
     digests: FxHashMap<Stamp, Digest>,
     vdso: Option<Vec<u8>>,
+    /// They come from another thread than the mappings, and in no order.
+    unplaced: Vec<JitSymbol>,
 }
 
 impl State {
@@ -67,6 +72,11 @@ impl State {
             damage.extend(read_chunk(trace, chunk, take).err());
         }
         state.kernel_symbols.sort_by_key(|symbol| symbol.start);
+        state.unplaced.sort_by_key(|symbol| symbol.time);
+        for JitSymbol { time, pid, start, length, name } in std::mem::take(&mut state.unplaced) {
+            let content = Content::Jit(state.jit_names.intern(name), length);
+            state.spaces.map(pid, time, start.0..start.0.saturating_add(length), content);
+        }
         Some(state)
     }
 
@@ -79,6 +89,9 @@ impl State {
             by_tid: History::default(),
             counts: vec![Counts::default(); run.events.len()],
             kernel_symbols: Vec::new(),
+            jit_names: Interner::default(),
+            unreadable: FxHashSet::default(),
+            unplaced: Vec::new(),
             lost_mappings: 0,
             has_later_kinds: false,
             binaries: Interner::default(),
@@ -138,6 +151,8 @@ impl State {
             }
             Record::Vdso(vdso) => self.vdso = Some(vdso.image),
             Record::KernelSymbol(symbol) => self.kernel_symbols.push(symbol),
+            Record::JitSymbol(symbol) => self.unplaced.push(symbol),
+            Record::ReadRefused(refused) => _ = self.unreadable.insert(refused.task.pid),
             Record::Content(content) => _ = self.digests.insert(content.stamp, content.digest),
         }
     }
@@ -198,10 +213,10 @@ impl State {
 }
 
 fn read_chunk(trace: &TraceFile, chunk: &Chunk, mut take: impl FnMut(Option<Record>)) -> Result<(), Damage> {
-    let payload = trace.payload(chunk).map_err(|error| chunk.damaged(error))?;
-    let mut rest = &payload[..];
-    while !rest.is_empty() {
-        take(Record::decode(&mut rest).map_err(|error| chunk.damaged(error))?);
-    }
-    Ok(())
+    super::with_payload(trace, chunk, |mut rest| {
+        while !rest.is_empty() {
+            take(Record::decode(&mut rest)?);
+        }
+        Ok(())
+    })
 }

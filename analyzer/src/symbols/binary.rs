@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::dwarf::{DebugInfo, Storage};
-use super::{Frame, FunctionId, Link, Location, TextId, demangle};
+use super::{Frame, FunctionId, Link, Location, TextId, demangle, plt};
 use crate::cct::SiteId;
 use crate::ids::Interner;
 use crate::module::Module;
@@ -23,6 +23,8 @@ pub struct Named {
 #[derive(PartialEq, Eq, Hash)]
 enum Name<'a> {
     Symbol(&'a [u8]),
+    /// The PLT stub that leads to this symbol.
+    Stub(&'a [u8]),
     /// Code with no symbol, by the start of its function.
     Unnamed(u64),
 }
@@ -46,7 +48,7 @@ pub fn name_sites(module: &Module, sites: &[(FileOffset, SiteId)]) -> Named {
             }
             (None, Some(name)) => (Name::Symbol(name), Link::Called),
             (None, None) => (
-                Name::Unnamed(address.map_or(offset.0, |address| function_start(module, address))),
+                address.map_or(Name::Unnamed(offset.0), |address| without_symbol(module, address)),
                 Link::Called,
             ),
         };
@@ -69,6 +71,7 @@ pub fn name_sites(module: &Module, sites: &[(FileOffset, SiteId)]) -> Named {
     let module_name = module.name();
     let readable = |(name, scope): (Name, Option<&str>)| match name {
         Name::Symbol(name) => (demangle::readable(name), scope.map(str::to_owned)),
+        Name::Stub(name) => (demangle::readable(demangle::without_clone_suffix(name).0) + "@plt", None),
         Name::Unnamed(start) => (format!("{module_name}+{start:#x}"), None),
     };
     Named {
@@ -78,6 +81,9 @@ pub fn name_sites(module: &Module, sites: &[(FileOffset, SiteId)]) -> Named {
     }
 }
 
-fn function_start(module: &Module, address: LinkAddress) -> u64 {
-    module.tables.function(module, address).map_or(address, |extent| extent.start).0
+fn without_symbol<'a>(module: &'a Module, address: LinkAddress) -> Name<'a> {
+    let go = || module.go_function(address).map(|function| Name::Symbol(function.name));
+    let unnamed =
+        || Name::Unnamed(module.tables.function(module, address).map_or(address, |extent| extent.start).0);
+    plt::target(module, address).map(Name::Stub).or_else(go).unwrap_or_else(unnamed)
 }

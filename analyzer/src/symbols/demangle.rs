@@ -59,6 +59,18 @@ pub fn readable(name: &[u8]) -> String {
     printable(demangled.as_ref().map_or(name.strip_prefix(b"__GI_").unwrap_or(name), String::as_bytes))
 }
 
+/// A JIT compiler's name. V8 begins each with its kind and tier, and a function is one in all its tiers.
+pub fn jit(name: &[u8]) -> String {
+    let function =
+        [&b"JS:"[..], b"LazyCompile:", b"Function:"].into_iter().find_map(|kind| name.strip_prefix(kind));
+    match function.map(|function| {
+        function.split_first().filter(|(tier, _)| b"~^+*".contains(tier)).map_or(function, |(_, rest)| rest)
+    }) {
+        Some(place @ [b' ', ..]) => format!("(anonymous){}", printable(place)),
+        function => readable(function.unwrap_or(name)),
+    }
+}
+
 fn rust(name: &str) -> Option<String> {
     // The older scheme is also valid C++, and told apart by the hash that ends it.
     let hashed = name
@@ -107,6 +119,13 @@ mod tests {
         ] {
             assert_eq!(readable(without_clone_suffix(symbol.as_bytes()).0), expected);
         }
+    }
+
+    #[test]
+    fn a_javascript_function_has_one_name_in_every_tier() {
+        let names = ["JS:~fib a.js:1:9", "JS:*fib a.js:1:9", "JS:^ a.js:2:1", "int Main.fib(int)"]
+            .map(|name| jit(name.as_bytes()));
+        assert_eq!(names, ["fib a.js:1:9", "fib a.js:1:9", "(anonymous) a.js:2:1", "int Main.fib(int)"]);
     }
 
     #[test]

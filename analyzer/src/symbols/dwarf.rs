@@ -148,7 +148,7 @@ impl<'a> DebugInfo<'a> {
     fn split_unit(&self, load: &SplitDwarfLoad<Bytes<'a>>) -> Option<Dwarf<Bytes<'a>>> {
         let packaged =
             self.packages.iter().find_map(|package| package.find_cu(load.dwo_id, &load.parent).ok()?);
-        packaged.or_else(|| {
+        let found = packaged.or_else(|| {
             let place = (load.comp_dir.unwrap_or_default().slice(), load.path?.slice());
             split_files(self.module, Some(place)).find_map(|elf| {
                 let mut dwarf =
@@ -159,6 +159,11 @@ impl<'a> DebugInfo<'a> {
                     .any(|header| dwarf.unit(header).is_ok_and(|unit| unit.dwo_id == Some(load.dwo_id)))
                     .then_some(dwarf)
             })
-        })
+        });
+        if found.is_none() {
+            let name = crate::text::printable(load.path.unwrap_or_default().slice());
+            self.module.note_missing(&format!("{name} is missing or of another build"), "inlined frames");
+        }
+        found
     }
 }

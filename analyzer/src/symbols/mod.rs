@@ -4,6 +4,7 @@ mod binary;
 mod declaration;
 mod demangle;
 mod dwarf;
+mod plt;
 mod table;
 
 use std::ops::Range;
@@ -14,7 +15,7 @@ use rayon::prelude::*;
 use smallvec::SmallVec;
 pub(crate) use table::SymbolTable;
 
-use crate::cct::{Cct, Site, SiteId};
+use crate::cct::{Cct, JitId, Site, SiteId};
 use crate::ids::{Id, Interner, id};
 use crate::module::Module;
 use crate::text::printable;
@@ -140,13 +141,21 @@ impl Symbols {
     }
 
     /// `kernel` must be sorted.
-    pub(crate) fn resolve(cct: &Cct, modules: &[Module], kernel: &[KernelSymbol]) -> Self {
+    pub(crate) fn resolve(
+        cct: &Cct,
+        modules: &[Module],
+        kernel: &[KernelSymbol],
+        jit: &Interner<JitId, Vec<u8>>,
+    ) -> Self {
         let mut symbols = Self::default();
         let mut by_module = vec![Vec::<(FileOffset, SiteId)>::new(); modules.len()];
         for (id, &site) in cct.sites() {
             let special = |name: &str| Some((name.to_owned(), Origin::Special));
             let named = match site {
-                Site::Top | Site::ProgramStart | Site::ThreadStart => None,
+                Site::Top | Site::ProgramStart | Site::ThreadStart | Site::Joint => None,
+                Site::Jit(name) => {
+                    Some((demangle::jit(&jit[name]), Origin::User(symbols.add_text("[jit]".to_owned()))))
+                }
                 Site::Code(module, offset) => {
                     by_module[module.index()].push((offset, id));
                     None

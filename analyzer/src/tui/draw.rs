@@ -84,6 +84,7 @@ fn draw_tree(pane: &mut TreePane, frame: &mut Frame, area: Rect) {
             Span::from(marker),
             Span::from(tree.label(item)),
             Span::from(if tree.item(item).inlined { " (inlined)" } else { "" }).dim(),
+            Span::from(if tree.item(item).joint { " [joint]" } else { "" }).dim(),
         ]);
         lines.push(if index == pane.cursor { line.reversed() } else { line });
     }

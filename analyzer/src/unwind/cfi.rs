@@ -12,7 +12,7 @@ use gimli::{
 use object::read::elf::ProgramHeader;
 use object::{Object, ObjectSection};
 
-use super::rule::{Base, Expression, Recipe, Rule, Step};
+use super::rule::{Base, Expression, Recipe, Rule, Step, Trust};
 use crate::module::{Elf, Module};
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -197,5 +197,5 @@ fn compile<'a>(
         usize::from(of.0) < general && *of != column && *rule != RegisterRule::SameValue
     });
     let restored = changed.map(|(of, rule)| Some((of.0 as u8, recipe(*of, rule)?))).collect::<Option<_>>()?;
-    Some(Rule::Step(Step { cfa, return_address, restored, signal }))
+    Some(Rule::Step(Step { cfa, return_address, restored, signal, trust: Trust::Table }))
 }

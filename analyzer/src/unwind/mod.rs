@@ -4,8 +4,8 @@
 //! that is met. A [`Walker`] applies them, one frame after another.
 
 mod cfi;
+mod epilogue;
 mod expression;
-mod machine_code;
 mod registers;
 mod rule;
 mod tables;
@@ -13,6 +13,6 @@ mod tables;
 mod tests;
 mod walker;
 
-pub use rule::{Pc, Rule};
-pub use tables::Tables;
+pub use rule::{Base, Pc, Recipe, Rule, Step, Trust};
+pub use tables::{Tables, planted};
 pub use walker::{Code, Ending, Walker};

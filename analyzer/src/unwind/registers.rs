@@ -8,7 +8,8 @@ use callgrove_format::stack::Snapshot;
 use smallvec::SmallVec;
 
 use super::expression::Input;
-use super::rule::{Base, Pc, Recipe, Step};
+use super::rule::{Base, Pc, Recipe, Step, Trust};
+use crate::isa;
 use crate::quality::Cause;
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +33,10 @@ pub struct Registers<'a> {
     stack_start: u64,
     pub pc: Pc,
     pub sp: u64,
+    /// Whether the stack pointer may really be higher, after a step by [`Trust::FramePointer`].
+    pub sp_is_bound: bool,
+    /// Where on the stack the pc was found, if it was.
+    pub pc_slot: Option<u64>,
     /// How many frames lie below this one.
     depth: usize,
     general: [(Place, u32); REGISTERS],
@@ -42,14 +47,16 @@ pub struct Registers<'a> {
 }
 
 impl<'a> Registers<'a> {
-    pub fn new(arch: Arch, snapshot: &Snapshot<'a>) -> Self {
-        let &Snapshot { pc, sp, registers, words, .. } = snapshot;
+    pub fn new(arch: Arch, snapshot: &Snapshot<'a>, pc: Pc) -> Self {
+        let &Snapshot { sp, registers, words, .. } = snapshot;
         let general = registers.map(|value| (Place::Value(value), 0));
         Self {
             arch,
             stack: words,
             stack_start: sp,
-            pc: Pc::Exact(pc),
+            pc,
+            sp_is_bound: false,
+            pc_slot: None,
             sp,
             depth: 0,
             general,
@@ -75,6 +82,11 @@ impl<'a> Registers<'a> {
             return Ok(self.sp);
         }
         self.read_general(register)
+    }
+
+    /// The frame pointer's value in this frame, or zero.
+    pub fn frame_pointer(&mut self) -> u64 {
+        self.read(self.arch.fp() as u8).unwrap_or(0)
     }
 
     fn read_general(&mut self, register: u8) -> Result<u64, Cause> {
@@ -123,11 +135,35 @@ impl<'a> Registers<'a> {
         }
     }
 
+    /// Finds the true stack pointer from where `step` says that this frame's own record is.
+    #[cold]
+    fn settle_sp(&mut self, step: &Step) -> Result<(), Cause> {
+        let (sp, fp) = (Base::Register(self.arch.sp() as u8), self.arch.fp() as u8);
+        let record = match (&step.cfa, step.restored.iter().find(|(register, _)| *register == fp)) {
+            (Recipe::Sum(base, _), _) if *base != sp => return Ok(()),
+            (Recipe::Sum(_, size), Some((_, Recipe::Load(Base::Cfa, offset)))) => {
+                i64::from(*size) + i64::from(*offset)
+            }
+            (_, Some((_, Recipe::Load(base, offset)))) if *base == sp => i64::from(*offset),
+            _ => return Err(Cause::NoUnwindInfo),
+        };
+        self.sp = self
+            .read(fp)?
+            .checked_add_signed(-record)
+            .filter(|&settled| settled >= self.sp)
+            .ok_or(Cause::BadFrame)?;
+        Ok(())
+    }
+
     /// Becomes the caller's registers.
     #[inline]
     pub fn step(&mut self, step: &Step) -> Result<(), Cause> {
+        if self.sp_is_bound {
+            self.settle_sp(step)?;
+        }
         let cfa = self.place(&step.cfa, None).and_then(|place| self.value(place))?;
-        let pc = self.place(&step.return_address, Some(cfa)).and_then(|place| self.value(place))?;
+        let pc_place = self.place(&step.return_address, Some(cfa))?;
+        let pc = self.value(pc_place)?;
         let mut sp = cfa;
         let mut restored = SmallVec::<[(u8, Place); 12]>::new();
         for (register, recipe) in &step.restored {
@@ -144,10 +180,12 @@ impl<'a> Registers<'a> {
             return Err(Cause::BadFrame);
         }
         self.depth += 1;
-        if self.arch == Arch::Aarch64 {
-            // The call overwrote the caller's link register.
-            self.general[30] = (Place::Unknown, self.depth as u32);
+        if let Some(link) = isa::link_register(self.arch) {
+            // The call overwrote the caller's.
+            self.general[usize::from(link)] = (Place::Unknown, self.depth as u32);
+            self.sp_is_bound = step.trust == Trust::FramePointer;
         }
+        self.pc_slot = if let Place::Saved(slot) = pc_place { Some(slot) } else { None };
         for (register, place) in restored {
             self.general[usize::from(register)] = (place, self.depth as u32);
         }

@@ -37,7 +37,7 @@ impl Pc {
 }
 
 /// What lies above a frame.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     /// A caller.
     Step(Step),
@@ -50,7 +50,7 @@ pub enum Rule {
 }
 
 /// How to recover the caller's registers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Step {
     /// The canonical frame address: the caller's stack pointer, unless `restored` has that.
     pub cfa: Recipe,
@@ -59,10 +59,20 @@ pub struct Step {
     pub restored: SmallVec<[(u8, Recipe); 6]>,
     /// The frame is a signal's: its "caller" was interrupted, and made no call.
     pub signal: bool,
+    pub trust: Trust,
+}
+
+/// Where a step came from. Unless that is a table, it stands only if it leads to the end of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Trust {
+    Table,
+    Code,
+    /// On aarch64 a frame record may lie anywhere in its frame, so this gives only a bound for the caller's sp.
+    FramePointer,
 }
 
 /// How to recover one value.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Recipe {
     /// It is gone.
     Undefined,
@@ -76,12 +86,12 @@ pub enum Recipe {
     LoadComputed(Box<Expression>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Base {
     Cfa,
     Register(u8),
 }
 
 /// The bytes of a DWARF expression. Boxing it keeps the common recipes small.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Expression(pub Vec<u8>);

@@ -1,20 +1,27 @@
 //! A module's unwind rules, compiled on demand and shared by every process that maps it.
+//!
+//! A rule comes from the first of these that has one: the fixed frames of the kernel and of glibc,
+//! Go's table, call frame information, the machine code, and the frame pointer.
 
 use std::ops::Range;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use callgrove_format::address::{FileOffset, LinkAddress};
+use callgrove_format::arch::Arch;
 use object::Object;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::cfi::Cfi;
-use super::machine_code;
-use super::rule::{Pc, Rule};
-use crate::module::Module;
+use super::epilogue::{self, Outcome};
+use super::rule::{Base, Pc, Recipe, Rule, Step, Trust};
+use crate::isa::{self, Effect, Flow};
+use crate::module::{Elf, GoFunction, Module};
 use crate::quality::Cause;
 
-/// Entry points that have no unwind tables, such as the dynamic loader's, are no longer than this.
-const ENTRY_STUB: u64 = 128;
+/// How many instructions an entry point with no tables has at most, and a prologue before it sets the frame pointer.
+const ENTRY_STUB: usize = 32;
+const PROLOGUE: usize = 12;
 
 #[derive(Default)]
 pub struct Tables {
@@ -44,20 +51,101 @@ impl Tables {
         let Some(address) = elf.address_of(FileOffset(position.within())) else {
             return Rule::Stop(Cause::NoUnwindInfo);
         };
-        let next_instruction = elf.bytes().get(position.value() as usize..).unwrap_or_default();
-        if let Some(step) = machine_code::signal_return(module.arch, next_instruction) {
-            return Rule::Step(step);
+        if let Some(rule) = planted(module, position) {
+            return rule;
         }
-        let entry_point = || LinkAddress(elf.parse().map_or(0, |file| file.entry()));
+        if let Some(rule) = module.go_function(address).and_then(|function| go_rule(module.arch, &function)) {
+            return rule;
+        }
+        let entry_point = LinkAddress(elf.parse().map_or(0, |file| file.entry()));
         match self.cfi.entry(module, address) {
             Some(entry) => match entry.rule(module.arch, address) {
-                Some(Rule::ThreadStart) if entry.extent().contains(&entry_point()) => Rule::ProgramStart,
+                Some(Rule::ThreadStart) if entry.extent().contains(&entry_point) => Rule::ProgramStart,
                 rule => rule.unwrap_or(Rule::Stop(Cause::BadFrame)),
             },
-            None if entry_point().0 != 0 && address.0.wrapping_sub(entry_point().0) < ENTRY_STUB => {
+            None if self.function(module, entry_point).is_none()
+                && in_entry_stub(module.arch, elf, entry_point, address) =>
+            {
                 Rule::ProgramStart
             }
-            None => Rule::Stop(Cause::NoUnwindInfo),
+            None => self.infer(module, elf, position.moved_to(address.0)),
         }
     }
+
+    fn infer(&self, module: &Module, elf: &Elf, pc: Pc) -> Rule {
+        let symbol = |address| module.symbols().find(module, LinkAddress(address));
+        let starts_function = |address| {
+            self.function(module, LinkAddress(address)).is_some_and(|extent| extent.start.0 == address)
+                || symbol(address).is_some_and(|symbol| symbol.start.0 == address)
+        };
+        let own = symbol(pc.within());
+        match epilogue::follow(module.arch, pc, |address| elf.bytes_at(LinkAddress(address)), starts_function)
+        {
+            Outcome::Step(step) => Rule::Step(*step),
+            // musl's threads begin here.
+            _ if own.as_ref().is_some_and(|symbol| symbol.name == b"__clone") => Rule::ThreadStart,
+            // An interpreter's handlers jump from one to the next, all in the frame that the pointer leads to.
+            Outcome::Dispatches => Rule::Step(isa::frame_record(module.arch)),
+            Outcome::NoReturn
+                if own.is_some_and(|symbol| has_set_frame_pointer(module.arch, elf, symbol.start, pc)) =>
+            {
+                Rule::Step(isa::frame_record(module.arch))
+            }
+            Outcome::NoReturn => Rule::Stop(Cause::NoUnwindInfo),
+        }
+    }
+}
+
+/// The rule for a return address that no call made, and which is the first byte of its code.
+pub fn planted(module: &Module, position: Pc) -> Option<Rule> {
+    let code = module.binary()?.bytes().get(position.value() as usize..)?;
+    let coroutine = || isa::is_coroutine_start(module.arch, code).then_some(Rule::ThreadStart);
+    isa::signal_return(module.arch, code).map(Rule::Step).or_else(coroutine)
+}
+
+/// Whether `address` is reached from the entry point without a jump, as the dynamic loader's calls are.
+fn in_entry_stub(arch: Arch, elf: &Elf, entry_point: LinkAddress, address: LinkAddress) -> bool {
+    for instruction in isa::sweep(arch, elf.bytes_at(entry_point), entry_point.0).take(ENTRY_STUB) {
+        if (instruction.address..instruction.next_address()).contains(&address.0) {
+            return entry_point.0 != 0;
+        }
+        if !matches!(instruction.flow, Flow::Next | Flow::Call(_) | Flow::Branch(_)) {
+            break;
+        }
+    }
+    false
+}
+
+fn has_set_frame_pointer(arch: Arch, elf: &Elf, function: LinkAddress, pc: Pc) -> bool {
+    let sets = |effect: &Effect| matches!(*effect, Effect::Set { to, from, .. } if [to, from] == [arch.fp() as u8, arch.sp() as u8]);
+    let mut prologue = isa::sweep(arch, elf.bytes_at(function), function.0)
+        .take(PROLOGUE)
+        .take_while(|passed| passed.address < pc.value());
+    prologue.any(|instruction| instruction.effects.iter().any(sets))
+}
+
+fn go_rule(arch: Arch, function: &GoFunction) -> Option<Rule> {
+    match function.name {
+        b"runtime.rt0_go" => return Some(Rule::ProgramStart),
+        // Both abandon the goroutine's stack, and begin the scheduler's afresh.
+        b"runtime.mcall" | b"runtime.morestack" | b"runtime.clone" => return Some(Rule::ThreadStart),
+        // It is outermost for Go, but a signal frame lies above it.
+        b"runtime.sigtramp" => {}
+        _ if function.is_outermost => return Some(Rule::ThreadStart),
+        _ if function.switches_stacks => return Some(Rule::Stop(Cause::OtherStack)),
+        _ => {}
+    }
+    let (sp, size) = (Base::Register(arch.sp() as u8), function.frame_size?);
+    let (cfa, return_address) = match isa::link_register(arch) {
+        None => (Recipe::Sum(sp, size.checked_add(8)?), Recipe::Load(sp, size)),
+        Some(link) if size == 0 => (Recipe::Sum(sp, 0), Recipe::Sum(Base::Register(link), 0)),
+        Some(_) => (Recipe::Sum(sp, size), Recipe::Load(sp, 0)),
+    };
+    Some(Rule::Step(Step {
+        cfa,
+        return_address,
+        restored: SmallVec::new(),
+        signal: false,
+        trust: Trust::Table,
+    }))
 }

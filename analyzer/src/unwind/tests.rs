@@ -5,8 +5,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::rule::{Base, Expression, Recipe, Step};
-use super::{Code, Ending, Pc, Rule, Walker, machine_code};
+use super::rule::{Base, Expression, Recipe, Step, Trust};
+use super::{Code, Ending, Pc, Rule, Walker};
 use crate::cct::{Cct, Site, SiteId};
 use crate::quality::Cause;
 
@@ -27,11 +27,15 @@ impl Code for Functions {
         let function = (pc.within() / 0x100).checked_sub(1)?;
         Some((cct.site_id(Site::Kernel(Address(function))), self.0.get(function as usize)?))
     }
+
+    fn follows_call(&self, return_address: u64) -> bool {
+        return_address != address(SIGNAL)
+    }
 }
 
 fn step(cfa: Recipe, restored: &[(u8, Recipe)]) -> Rule {
     let return_address = Recipe::Load(Base::Cfa, -8);
-    Rule::Step(Step { cfa, return_address, restored: restored.into(), signal: false })
+    Rule::Step(Step { cfa, return_address, restored: restored.into(), signal: false, trust: Trust::Table })
 }
 
 const ROOT: u64 = 0;
@@ -41,7 +45,8 @@ const BASED_ON_BP: u64 = 3;
 const REALIGNED: u64 = 5;
 const SIGNAL: u64 = 6;
 const POPPED_BP: u64 = 7;
-const FUNCTIONS: u64 = 8;
+const NO_TABLES: u64 = 8;
+const FUNCTIONS: u64 = 9;
 
 fn functions() -> Functions {
     let saved = |register| [(register, Recipe::Load(Base::Cfa, -16))];
@@ -54,8 +59,9 @@ fn functions() -> Functions {
         step(Recipe::Sum(Base::Register(BP), 16), &saved(BP)),
         step(Recipe::Sum(Base::Register(BX), 16), &saved(BX)),
         step(indirect, &[]),
-        Rule::Step(machine_code::signal_return(Arch::X86_64, b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05").unwrap()),
+        Rule::Step(crate::isa::signal_return(Arch::X86_64, b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05").unwrap()),
         step(Recipe::Sum(SP, 8), &saved(BP)),
+        Rule::Step(crate::isa::frame_record(Arch::X86_64)),
     ])
 }
 
@@ -105,6 +111,14 @@ fn a_signal_frame_leads_to_the_interrupted_code() {
 }
 
 #[test]
+fn a_frame_pointer_is_followed_only_to_the_end_of_a_call() {
+    assert_eq!(walk(NO_TABLES, STACK, &[0, address(ROOT)]), (vec![NO_TABLES, ROOT], Ending::ProgramStart));
+    for (bp, word) in [(STACK, address(SIGNAL)), (0, address(ROOT))] {
+        assert_eq!(walk(NO_TABLES, bp, &[0, word]), (vec![NO_TABLES], Ending::Partial(Cause::NoUnwindInfo)));
+    }
+}
+
+#[test]
 fn a_stack_is_complete_only_at_a_root() {
     assert_eq!(walk(PLAIN, 0, &[address(PLAIN)]), (vec![PLAIN, PLAIN], Ending::Partial(Cause::TooDeep)));
     assert_eq!(walk(PLAIN, 0, &[0]), (vec![PLAIN], Ending::Partial(Cause::BadFrame)));
@@ -139,8 +153,9 @@ proptest! {
             let snapshot = Snapshot { pc: address(function), sp, registers: &registers, words: &memory[start..end], kernel: &[] };
 
             let reused = walker.walk(Arch::X86_64, &snapshot, STACK + first_same as u64 * 8, &mut functions(), &mut cct);
-            let fresh = Walker::default().walk(Arch::X86_64, &snapshot, u64::MAX, &mut functions(), &mut cct);
-            prop_assert_eq!(reused, fresh);
+            let mut other = Walker::default();
+            let fresh = other.walk(Arch::X86_64, &snapshot, u64::MAX, &mut functions(), &mut cct);
+            prop_assert_eq!((reused, walker.cut()), (fresh, other.cut()));
         }
     }
 }

@@ -9,7 +9,7 @@ use callgrove_format::arch::Arch;
 use callgrove_format::stack::Snapshot;
 
 use super::registers::{Registers, Use};
-use super::rule::{Pc, Rule};
+use super::rule::{Pc, Rule, Trust};
 use crate::cct::{Cct, NodeId, Site, SiteId, Special};
 use crate::quality::Cause;
 
@@ -17,6 +17,9 @@ use crate::quality::Cause;
 pub trait Code {
     /// The site of a frame at `pc`, and its rule; `None` if nothing was mapped there.
     fn locate(&mut self, pc: Pc, cct: &mut Cct) -> Option<(SiteId, &Rule)>;
+
+    /// False if the address is known not to be one that a call, or the kernel, would return to.
+    fn follows_call(&self, return_address: u64) -> bool;
 }
 
 /// How a walk ended.
@@ -25,6 +28,18 @@ pub enum Ending {
     ProgramStart,
     ThreadStart,
     Partial(Cause),
+}
+
+/// The last frame of a walk that could go on, given more of the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cut {
+    pub pc: Pc,
+    pub site: SiteId,
+    /// Where on the stack the pc was found, if it was.
+    pub slot: Option<u64>,
+    pub sp: u64,
+    /// Zero if unknown.
+    pub fp: u64,
 }
 
 /// What the frames from one upwards took from the registers that it was given.
@@ -40,6 +55,7 @@ enum Need {
 struct Frame {
     pc: Pc,
     sp: u64,
+    sp_is_bound: bool,
     need: Need,
     site: SiteId,
     node: NodeId,
@@ -52,6 +68,7 @@ pub struct Walker {
     previous: Option<Previous>,
     /// The frames of this walk so far, innermost first.
     new: Vec<Frame>,
+    cut: Option<Cut>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,7 +82,24 @@ struct Previous {
 impl Walker {
     /// Makes the next walk start from scratch.
     pub fn forget(&mut self) {
-        self.previous = None;
+        (self.previous, self.cut) = (None, None);
+    }
+
+    /// Where the last walk ran out of stack, if it did.
+    pub fn cut(&self) -> Option<Cut> {
+        self.cut
+    }
+
+    /// Walks on from a frame at `pc`. The stack must be the same as in the previous call, from the lower sp up.
+    pub fn resume(
+        &mut self,
+        arch: Arch,
+        from: &Snapshot,
+        pc: Pc,
+        code: &mut impl Code,
+        cct: &mut Cct,
+    ) -> (NodeId, Ending) {
+        self.walk_from(Registers::new(arch, from, pc), from, 0, code, cct)
     }
 
     /// Adds a sample's user frames to `cct`, and returns the innermost.
@@ -78,6 +112,23 @@ impl Walker {
         code: &mut impl Code,
         cct: &mut Cct,
     ) -> (NodeId, Ending) {
+        self.walk_from(
+            Registers::new(arch, snapshot, Pc::Exact(snapshot.pc)),
+            snapshot,
+            unchanged_from,
+            code,
+            cct,
+        )
+    }
+
+    fn walk_from(
+        &mut self,
+        mut registers: Registers,
+        snapshot: &Snapshot,
+        unchanged_from: u64,
+        code: &mut impl Code,
+        cct: &mut Cct,
+    ) -> (NodeId, Ending) {
         let copy_end = snapshot.sp + snapshot.words.len() as u64 * 8;
         let previous =
             self.previous.filter(|old| old.copy_end == copy_end || old.reach <= old.copy_end.min(copy_end));
@@ -85,8 +136,7 @@ impl Walker {
             self.frames.clear();
         }
         self.new.clear();
-        let mut registers = Registers::new(arch, snapshot);
-        let mut left_stack = false;
+        let (mut left_stack, old_cut) = (false, self.cut.take());
         let ending = loop {
             if let Some(previous) = previous
                 && !left_stack
@@ -94,6 +144,9 @@ impl Walker {
                 && self.joins_previous(&mut registers)
             {
                 registers.reach = registers.reach.max(previous.reach);
+                // If this is the cut frame itself, its pc may have come from elsewhere this time.
+                let slot = |cut: Cut| if self.frames.len() == 1 { registers.pc_slot } else { cut.slot };
+                self.cut = old_cut.map(|cut| Cut { slot: slot(cut), ..cut });
                 break previous.ending;
             }
             if let Some(ending) = self.step(&mut registers, &mut left_stack, code, cct) {
@@ -126,8 +179,8 @@ impl Walker {
         code: &mut impl Code,
         cct: &mut Cct,
     ) -> Option<Ending> {
-        let (pc, sp) = (registers.pc, registers.sp);
-        let frame = |site| Frame { pc, sp, need: Need::Nothing, site, node: Cct::TOP };
+        let (pc, sp, sp_is_bound) = (registers.pc, registers.sp, registers.sp_is_bound);
+        let frame = |site| Frame { pc, sp, sp_is_bound, need: Need::Nothing, site, node: Cct::TOP };
         let Some((site, rule)) = code.locate(pc, cct) else {
             if let Pc::Exact(_) = pc {
                 self.new.push(frame(cct.site_id(Site::Unknown)));
@@ -138,14 +191,21 @@ impl Walker {
         let step = match rule {
             Rule::ProgramStart => return Some(Ending::ProgramStart),
             Rule::ThreadStart => return Some(Ending::ThreadStart),
-            _ if *left_stack => return Some(Ending::Partial(Cause::OtherStack)),
             Rule::Stop(cause) => return Some(Ending::Partial(*cause)),
             Rule::Step(step) => step,
         };
-        let stepped = registers.step(step);
+        let inferred = step.trust != Trust::Table;
+        let stepped = if *left_stack { Err(Cause::OtherStack) } else { registers.step(step) };
+        if matches!(stepped, Err(Cause::TooDeep | Cause::OtherStack)) && !sp_is_bound {
+            self.cut = Some(Cut { pc, site, slot: registers.pc_slot, sp, fp: registers.frame_pointer() });
+        }
         self.note_uses(registers);
-        *left_stack = registers.sp < sp;
-        stepped.err().map(Ending::Partial)
+        *left_stack |= registers.sp < sp;
+        match stepped {
+            Ok(()) if !inferred || code.follows_call(registers.pc.value()) => None,
+            Ok(()) | Err(Cause::BadFrame) if inferred => Some(Ending::Partial(Cause::NoUnwindInfo)),
+            stepped => stepped.err().map(Ending::Partial),
+        }
     }
 
     #[inline]
@@ -163,8 +223,9 @@ impl Walker {
     #[inline]
     fn joins_previous(&mut self, registers: &mut Registers) -> bool {
         while self.frames.pop_if(|old| old.sp < registers.sp).is_some() {}
-        let Some(old) = self.frames.last().filter(|old| (old.pc, old.sp) == (registers.pc, registers.sp))
-        else {
+        let Some(old) = self.frames.last().filter(|old| {
+            (old.pc, old.sp, old.sp_is_bound) == (registers.pc, registers.sp, registers.sp_is_bound)
+        }) else {
             return false;
         };
         let same = match old.need {

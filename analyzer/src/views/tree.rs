@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::Query;
-use crate::cct::Cct;
+use crate::cct::{Cct, Site};
 use crate::ids::{Id, id};
 use crate::metrics::{Kind, MetricId};
 use crate::profile::Profile;
@@ -27,6 +27,8 @@ pub struct Item {
     pub function: Option<FunctionId>,
     /// Whether the function is only ever inlined here.
     pub inlined: bool,
+    /// Whether, for some samples, the callers above it come from separate reads of the stack.
+    pub joint: bool,
     /// Whether a sibling has the same name.
     ambiguous: bool,
 }
@@ -68,11 +70,13 @@ impl<'a> Tree<'a> {
         }
 
         let stands_for = representatives(profile, query);
-        let mut items = vec![Item { parent: Self::ROOT, function: None, inlined: false, ambiguous: false }];
+        let mut items =
+            vec![Item { parent: Self::ROOT, function: None, inlined: false, joint: false, ambiguous: false }];
         let mut known = FxHashMap::<(ItemId, FunctionId), ItemId>::default();
         let mut item_of = vec![Self::ROOT; used.len()];
         for (id, node) in profile.cct.nodes().filter(|&(id, _)| id != Cct::TOP && used[id.index()]) {
             let mut item = item_of[node.parent.index()];
+            let mut joint = profile.cct.site(profile.cct.node(node.parent).site) == Site::Joint;
             for frame in profile.symbols.frames(node.site) {
                 let (function, inlined) = (stands_for[frame.function.index()], frame.link == Link::Inlined);
                 let parent = item;
@@ -82,10 +86,17 @@ impl<'a> Tree<'a> {
                     continue;
                 }
                 item = *known.entry((parent, function)).or_insert_with(|| {
-                    items.push(Item { parent, function: Some(function), inlined, ambiguous: false });
+                    items.push(Item {
+                        parent,
+                        function: Some(function),
+                        inlined,
+                        joint: false,
+                        ambiguous: false,
+                    });
                     ItemId::at(items.len() - 1)
                 });
                 items[item.index()].inlined &= inlined;
+                items[item.index()].joint |= std::mem::take(&mut joint);
             }
             item_of[id.index()] = item;
         }

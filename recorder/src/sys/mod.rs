@@ -47,3 +47,12 @@ pub fn ask_for_short_turns() {
         }
     }
 }
+
+/// Copies another process's memory without stopping it, and returns how many words could be read.
+pub fn read_memory(tid: u32, address: u64, words: &mut [u64]) -> io::Result<usize> {
+    let local = libc::iovec { iov_base: words.as_mut_ptr().cast(), iov_len: size_of_val(words) };
+    let remote = libc::iovec { iov_base: std::ptr::without_provenance_mut(address as usize), ..local };
+    // SAFETY: the kernel writes only within `words`, and checks the other process's addresses itself.
+    let read = unsafe { libc::process_vm_readv(tid as libc::pid_t, &local, 1, &remote, 1, 0) };
+    usize::try_from(read).map(|bytes| bytes / 8).map_err(|_| io::Error::last_os_error())
+}

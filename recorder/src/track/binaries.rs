@@ -4,9 +4,9 @@
 //! been replaced since. A file is taken only if it has the build id or inode that the kernel reported.
 
 use std::cell::Cell;
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::fs::File;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
@@ -14,11 +14,10 @@ use std::rc::{Rc, Weak};
 use callgrove_format::identity::{Identity, Stamp};
 use callgrove_format::kernel::{MappedFile, RawMapping};
 use callgrove_format::record::Backing;
-use object::read::elf::{FileHeader, ProgramHeader};
-use object::{Endianness, ReadCache, elf};
 use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
+use super::notes::Notes;
 use crate::machine::Clock;
 
 /// Something that a stack passed through, and that the analyzer will need.
@@ -31,6 +30,7 @@ pub enum Wanted {
 pub struct Found {
     pub identity: Identity,
     pub stamp: Stamp,
+    is_go: bool,
     path: PathBuf,
     /// Closed early only when descriptors are short.
     file: Option<File>,
@@ -46,7 +46,10 @@ impl Found {
 
 /// A binary that some live process maps. The file closes with the last of them,
 /// since an open file would keep its file system from being unmounted.
+#[derive(Default)]
 pub struct Binary {
+    /// Whether Go's linker made it.
+    pub is_go: bool,
     unsent: Cell<Option<Wanted>>,
     _held: Option<Rc<()>>,
 }
@@ -67,13 +70,23 @@ pub struct Binaries {
     most_held: usize,
     /// What stacks have reached since this was last emptied.
     pub wanted: Vec<Wanted>,
+    /// Whether any binary so far was Go's.
+    pub has_go: bool,
 }
 
 impl Binaries {
     pub fn new(clock: Clock) -> Self {
-        let vdso = Rc::new(Binary { unsent: Cell::new(Some(Wanted::Vdso)), _held: None });
+        let vdso = Rc::new(Binary { unsent: Cell::new(Some(Wanted::Vdso)), ..Binary::default() });
         let most_held = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) as usize / 4;
-        Self { clock, vdso, mapped: FxHashMap::default(), held: Rc::new(()), most_held, wanted: Vec::new() }
+        Self {
+            clock,
+            vdso,
+            mapped: FxHashMap::default(),
+            held: Rc::new(()),
+            most_held,
+            wanted: Vec::new(),
+            has_go: false,
+        }
     }
 
     /// Says what lies behind an executable mapping that was made at `time`.
@@ -104,8 +117,7 @@ impl Binaries {
                 return (Backing::Anonymous, None);
             }
             Search::Gone => {
-                let nothing = Rc::new(Binary { unsent: Cell::new(None), _held: None });
-                return (backing(reported.unwrap_or(Identity::Unknown)), Some(nothing));
+                return (backing(reported.unwrap_or(Identity::Unknown)), Some(Rc::default()));
             }
         };
         let identity = found.identity.clone();
@@ -114,7 +126,9 @@ impl Binaries {
         }
         let held = (Rc::strong_count(&self.held) <= self.most_held).then(|| self.held.clone());
         found.file.take_if(|_| held.is_none());
-        let binary = Rc::new(Binary { unsent: Cell::new(Some(Wanted::File(found))), _held: held });
+        self.has_go |= found.is_go;
+        let binary =
+            Rc::new(Binary { is_go: found.is_go, unsent: Cell::new(Some(Wanted::File(found))), _held: held });
         if self.mapped.len() == self.mapped.capacity() {
             self.mapped.retain(|_, binary| binary.strong_count() > 0);
         }
@@ -123,38 +137,57 @@ impl Binaries {
     }
 
     fn find(&self, time: u64, raw: &RawMapping, path: &[u8], parent: u32) -> Search {
-        let pid = raw.task.pid;
-        let within = |pid: u32| [format!("/proc/{pid}/root").as_bytes(), path].concat();
-        let routes = [
-            within(pid),
-            format!("/proc/{pid}/exe").into_bytes(),
-            format!("/proc/{pid}/map_files/{:x}-{:x}", raw.start, raw.start + raw.length).into_bytes(),
-            within(parent),
-            path.to_vec(),
-        ];
-        for route in routes {
-            let path = PathBuf::from(OsStr::from_bytes(&route));
+        for path in routes(raw, path, parent) {
             let Some((file, stamp)) = open_regular(&path) else { continue };
-            let identity = match raw.file {
-                MappedFile::BuildId(id) if build_id(&file).flatten().as_deref() == Some(id) => {
-                    Identity::BuildId(id.to_vec())
+            if matches!(raw.file, MappedFile::Inode(inode) if !is_same_inode(inode, stamp)) {
+                continue;
+            }
+            let rewritten =
+                (self.clock.real(time)..=self.clock.real(self.clock.now())).contains(&stamp.modified);
+            let (identity, is_go) = match (raw.file, Notes::read(&file)) {
+                (MappedFile::BuildId(id), Some(notes)) if notes.build_id.as_deref() == Some(id) => {
+                    (Identity::BuildId(id.to_vec()), notes.is_go)
                 }
-                // Overlay file systems put a layer's number in the high bits.
-                MappedFile::Inode(inode) if inode as u32 == stamp.inode as u32 => {
-                    let rewritten =
-                        (self.clock.real(time)..=self.clock.real(self.clock.now())).contains(&stamp.modified);
-                    match build_id(&file) {
-                        None => return Search::NotElf,
-                        Some(_) if rewritten => continue,
-                        Some(id) => id.map_or(Identity::Stamp(stamp), Identity::BuildId),
-                    }
+                (MappedFile::Inode(_), Some(notes)) if !rewritten => {
+                    (notes.build_id.map_or(Identity::Stamp(stamp), Identity::BuildId), notes.is_go)
                 }
+                (MappedFile::Inode(_), None) if stamp.size > 0 || !rewritten => return Search::NotElf,
                 _ => continue,
             };
-            return Search::Found(Found { identity, stamp, path, file: Some(file) });
+            return Search::Found(Found { identity, stamp, is_go, path, file: Some(file) });
         }
         Search::Gone
     }
+}
+
+/// The paths by which a mapped file may be reached, should its process or its name be gone.
+fn routes(raw: &RawMapping, path: &[u8], parent: u32) -> [PathBuf; 5] {
+    let pid = raw.task.pid;
+    let within = |pid: u32| [format!("/proc/{pid}/root").as_bytes(), path].concat();
+    let routes = [
+        within(pid),
+        format!("/proc/{pid}/exe").into_bytes(),
+        format!("/proc/{pid}/map_files/{:x}-{:x}", raw.start, raw.start + raw.length).into_bytes(),
+        within(parent),
+        path.to_vec(),
+    ];
+    routes.map(|route| OsString::from_vec(route).into())
+}
+
+/// Overlay file systems put a layer's number in the high bits.
+fn is_same_inode(reported: u64, stamp: Stamp) -> bool {
+    reported as u32 == stamp.inode as u32
+}
+
+/// The jitdump file that a JIT compiler announces by mapping it as code.
+pub fn open_jitdump(raw: &RawMapping) -> Option<File> {
+    let name = raw.path.rsplit(|&byte| byte == b'/').next()?;
+    let MappedFile::Inode(inode) = raw.file else { return None };
+    if !(raw.executable && name.starts_with(b"jit-") && name.ends_with(b".dump")) {
+        return None;
+    }
+    let mut opened = routes(raw, raw.path, raw.task.pid).into_iter().filter_map(|path| open_regular(&path));
+    opened.find(|&(_, stamp)| is_same_inode(inode, stamp)).map(|(file, _)| file)
 }
 
 enum Search {
@@ -177,22 +210,4 @@ fn open_regular(path: &Path) -> Option<(File, Stamp)> {
 fn stamped(file: File) -> Option<(File, Stamp)> {
     let stamp = Stamp::of(&file.metadata().ok().filter(|metadata| metadata.is_file())?);
     Some((file, stamp))
-}
-
-/// `None` if the file is not ELF. Only the notes are read: the rings are waiting.
-fn build_id(file: &File) -> Option<Option<Vec<u8>>> {
-    fn read<Header: FileHeader>(file: &ReadCache<&File>) -> Option<Option<Vec<u8>>> {
-        let header = Header::parse(file).ok()?;
-        let endian = header.endian().ok()?;
-        let segments = header.program_headers(endian, file).ok()?;
-        let mut notes = segments
-            .iter()
-            .filter_map(|segment| segment.notes(endian, file).ok()?)
-            .flat_map(|notes| notes.map_while(Result::ok));
-        let id = notes
-            .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID);
-        Some(id.map(|note| note.desc().to_vec()).filter(|id| !id.is_empty()))
-    }
-    let file = ReadCache::new(file);
-    read::<elf::FileHeader64<Endianness>>(&file).or_else(|| read::<elf::FileHeader32<Endianness>>(&file))
 }

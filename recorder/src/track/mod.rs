@@ -3,13 +3,16 @@
 mod binaries;
 mod code;
 mod maps;
+mod notes;
 mod regions;
 mod scrub;
+mod stacks;
 
 use std::fs;
+use std::ops::Range;
 use std::rc::Rc;
 
-pub use binaries::{Binaries, Found, Wanted};
+pub use binaries::{Binaries, Found, Wanted, open_jitdump};
 use callgrove_format::address::{Address, FileOffset};
 use callgrove_format::kernel::RawMapping;
 use callgrove_format::record::{Backing, Mapping, Task};
@@ -18,7 +21,8 @@ pub use maps::parse_maps;
 use regions::Regions;
 use rustc_hash::FxHashMap;
 pub use scrub::Filter;
-use scrub::Stacks;
+use stacks::Stacks;
+pub use stacks::{Extent, StackCopy};
 
 #[derive(Default)]
 struct Process {
@@ -26,16 +30,24 @@ struct Process {
     /// Both are shared with the parent until one of the two changes them.
     code: Rc<CodeMap>,
     data: Rc<Regions<()>>,
-    /// The top of the stack that the kernel made.
-    main_stack: Option<u64>,
     threads: FxHashMap<u32, Stacks>,
+    /// The time of its fork, or of its last `exec`.
+    started: u64,
+    jit: Jit,
+}
+
+/// Whether a stack has passed through anonymous code, and whether its names are being collected.
+#[derive(Default)]
+struct Jit {
+    met: bool,
+    watched: bool,
 }
 
 /// The processes that are alive.
 pub struct Tracker {
     processes: FxHashMap<u32, Process>,
     pub binaries: Binaries,
-    /// Numbers the states of code maps and stack lists, so that no two share one.
+    /// Numbers the states of code maps, so that no two share one.
     versions: u64,
 }
 
@@ -52,20 +64,21 @@ impl Tracker {
         self.processes.keys().copied().collect()
     }
 
-    pub fn fork(&mut self, task: Task, parent: Task) {
+    pub fn fork(&mut self, time: u64, task: Task, parent: Task) {
         if task.pid != parent.pid {
             let from = self.processes.get(&parent.pid);
-            let copy = |from: &Process| (from.code.clone(), from.data.clone(), from.main_stack);
-            let (code, data, main_stack) = from.map(copy).unwrap_or_default();
-            let threads = FxHashMap::default();
-            self.processes.insert(task.pid, Process { parent: parent.pid, code, data, main_stack, threads });
+            let (code, data) = from.map(|from| (from.code.clone(), from.data.clone())).unwrap_or_default();
+            self.processes.insert(
+                task.pid,
+                Process { parent: parent.pid, code, data, started: time, ..Process::default() },
+            );
         }
         self.processes.entry(task.pid).or_default().threads.insert(task.tid, Stacks::default());
     }
 
-    pub fn exec(&mut self, task: Task) {
+    pub fn exec(&mut self, time: u64, task: Task) {
         let process = self.processes.entry(task.pid).or_default();
-        *process = Process { parent: process.parent, ..Process::default() };
+        *process = Process { parent: process.parent, started: time, ..Process::default() };
         process.threads.insert(task.tid, Stacks::default());
     }
 
@@ -82,9 +95,6 @@ impl Tracker {
     pub fn map(&mut self, time: u64, raw: &RawMapping) -> Option<Mapping> {
         let process = self.processes.entry(raw.task.pid).or_default();
         let range = raw.start..raw.start.checked_add(raw.length)?;
-        if raw.path == b"[stack]" {
-            process.main_stack = Some(range.end);
-        }
         // A stack can be executable, but to call it code would keep every pointer into it.
         let is_stack = raw.path == b"[stack]";
         if !raw.executable || is_stack {
@@ -126,15 +136,29 @@ impl Tracker {
         parse_maps(&maps, pid).filter_map(|raw| self.map(time, &raw)).collect()
     }
 
-    /// The scrubber for a sample of `task` whose stack pointer is `sp`.
-    pub fn filter(&mut self, task: Task, sp: u64) -> Filter<'_> {
-        let process = self.processes.entry(task.pid).or_default();
-        let stacks = process.threads.entry(task.tid).or_default();
-        let region = |address| process.data.find(address).map(|(range, ())| range);
-        let home = process.main_stack.filter(|_| task.tid == task.pid && stacks.is_empty());
-        for stack in home.map(|top| top - 1).into_iter().chain([sp]) {
-            stacks.enter(region(stack), &mut self.versions);
-        }
-        Filter::new(&process.code, stacks, sp, &mut self.binaries.wanted)
+    /// Says how far the stack of a sample goes, and gives the scrubber for it.
+    pub fn survey(&mut self, task: Task, copy: &StackCopy) -> (Extent, Filter<'_>) {
+        let Process { code, data, threads, jit, .. } = self.processes.entry(task.pid).or_default();
+        let stacks = threads.entry(task.tid).or_default();
+        let in_go = self.binaries.has_go
+            && code.find(copy.pc).and_then(|(_, binary)| binary).is_some_and(|binary| binary.is_go);
+        let extent = stacks.survey(copy, in_go, |address| data.find(address).map(|(range, ())| range));
+        let own = copy.sp..stacks.top().unwrap_or(u64::MAX);
+        (extent, Filter::new(code, own, stacks.others(), &mut self.binaries.wanted, &mut jit.met))
+    }
+
+    /// The scrubber for a read of `own`, or `None` if the thread has ended.
+    pub fn filter(&mut self, task: Task, own: Range<u64>, other: Range<u64>) -> Option<Filter<'_>> {
+        let process =
+            self.processes.get_mut(&task.pid).filter(|process| process.threads.contains_key(&task.tid))?;
+        Some(Filter::new(&process.code, own, [other, 0..0], &mut self.binaries.wanted, &mut process.jit.met))
+    }
+
+    /// When a process began, the first time that this is asked after it has run generated code.
+    pub fn newly_jitting(&mut self, pid: u32) -> Option<u64> {
+        let process =
+            self.processes.get_mut(&pid).filter(|process| process.jit.met && !process.jit.watched)?;
+        process.jit.watched = true;
+        Some(process.started)
     }
 }

@@ -3,10 +3,13 @@
 //! Those are code addresses, and aligned pointers into the thread's stacks. A saved frame base is
 //! always above the slot that holds it, so pointers down the same stack go too.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use callgrove_format::arch::{Arch, REGISTERS};
 use callgrove_format::stack::{MAX_WORDS, Scrubber};
+
+use rustc_hash::FxBuildHasher;
 
 use super::binaries::Wanted;
 use super::code::CodeMap;
@@ -16,66 +19,43 @@ const REACH: u64 = MAX_WORDS as u64 * 8;
 /// The largest frame size, in words, that is kept in [`Arch::frame_size_register`].
 const LARGEST_FRAME_SIZE: u64 = 512;
 
-/// The mappings that a thread's stack pointer was last seen in. Signal stacks and coroutines make several.
-#[derive(Default)]
-pub struct Stacks {
-    /// Unknown if the record of its mapping was lost.
-    current: Option<Range<u64>>,
-    others: [Range<u64>; 2],
-    version: u64,
-}
-
-impl Stacks {
-    pub fn is_empty(&self) -> bool {
-        self.version == 0
-    }
-
-    pub fn enter(&mut self, stack: Option<Range<u64>>, versions: &mut u64) {
-        let top = |stack: &Option<Range<u64>>| stack.as_ref().map(|stack| stack.end);
-        if top(&stack) != top(&self.current) || self.is_empty() {
-            if let Some(left) = self.current.take() {
-                if Some(self.others[0].end) != top(&stack) {
-                    self.others.swap(0, 1);
-                }
-                self.others[0] = left;
-            }
-            let entered = |other: &&mut Range<u64>| {
-                stack.as_ref().is_some_and(|stack| stack.contains(&other.start) || stack.end == other.end)
-            };
-            self.others.iter_mut().filter(entered).for_each(|other| *other = 0..0);
-            *versions += 1;
-            self.version = *versions;
-        }
-        self.current = stack;
-    }
-}
-
-/// The scrubber for one sample.
+/// The scrubber for one stack at one instant.
 pub struct Filter<'a> {
     code: &'a CodeMap,
-    stacks: &'a Stacks,
     top: u64,
+    others: [Range<u64>; 2],
     /// The start and the length of a range that holds every stack pointer worth keeping.
     hull: (u64, u64),
     /// The code that the last pointer was in, where the next one probably is too.
     recent: Range<u64>,
     wanted: &'a mut Vec<Wanted>,
+    /// Set when a kept word points into anonymous code.
+    met_anonymous: &'a mut bool,
 }
 
 impl<'a> Filter<'a> {
+    /// `own` runs from the stack pointer to the stack's top, and `others` are the thread's other stacks.
     /// Binaries that a kept word points into are added to `wanted`.
-    pub(super) fn new(code: &'a CodeMap, stacks: &'a Stacks, sp: u64, wanted: &'a mut Vec<Wanted>) -> Self {
-        let top = stacks.current.as_ref().map_or(u64::MAX, |stack| stack.end);
-        let others = stacks.others.iter().filter(|other| !other.is_empty());
-        let own =
-            stacks.current.as_ref().map_or(sp, |stack| stack.start)..top.min(sp.saturating_add(2 * REACH));
-        let hull = others.fold(own, |hull, other| hull.start.min(other.start)..hull.end.max(other.end));
-        Self { code, stacks, top, hull: (hull.start, hull.end - hull.start), recent: 0..0, wanted }
-    }
-
-    /// The end of the stack that the thread is on, if it is known.
-    pub fn top(&self) -> Option<u64> {
-        self.stacks.current.as_ref().map(|stack| stack.end)
+    pub(super) fn new(
+        code: &'a CodeMap,
+        own: Range<u64>,
+        others: [Range<u64>; 2],
+        wanted: &'a mut Vec<Wanted>,
+        met_anonymous: &'a mut bool,
+    ) -> Self {
+        let reached = own.start..own.end.min(own.start.saturating_add(2 * REACH));
+        let join =
+            |hull: Range<u64>, other: &Range<u64>| hull.start.min(other.start)..hull.end.max(other.end);
+        let hull = others.iter().filter(|other| !other.is_empty()).fold(reached, join);
+        Self {
+            code,
+            top: own.end,
+            others,
+            hull: (hull.start, hull.end - hull.start),
+            recent: 0..0,
+            wanted,
+            met_anonymous,
+        }
     }
 
     /// Whether `address` is in code, whose binary is then wanted.
@@ -83,6 +63,7 @@ impl<'a> Filter<'a> {
         if !self.recent.contains(&address) {
             let Some((range, binary)) = self.code.find(address) else { return false };
             self.wanted.extend(binary.and_then(|binary| binary.want()));
+            *self.met_anonymous |= binary.is_none();
             self.recent = range;
         }
         true
@@ -108,7 +89,7 @@ impl Scrubber for Filter<'_> {
     #[inline]
     fn scrub(&mut self, slot: u64, word: u64) -> u64 {
         let upwards = (word.wrapping_sub(slot) < REACH) & (word <= self.top);
-        let elsewhere = self.stacks.others.iter().any(|other| other.contains(&word));
+        let elsewhere = self.others.iter().any(|other| other.contains(&word));
         let address = Arch::HOST.strip_signature(word);
         if (upwards | elsewhere) & word.is_multiple_of(8) {
             word
@@ -121,8 +102,7 @@ impl Scrubber for Filter<'_> {
     }
 
     fn version(&self) -> u64 {
-        // Both come from one rising counter, but an `exec` can take the larger away.
-        self.code.version << 32 ^ self.stacks.version
+        FxBuildHasher.hash_one((self.code.version, self.top, &self.others))
     }
 }
 
@@ -134,30 +114,29 @@ mod tests {
     const HOME: Range<u64> = 0x7ffd_0000_0000..0x7ffd_0002_0000;
     const SIGNAL_STACK: Range<u64> = 0x5600_0000_0000..0x5600_0000_4000;
 
-    fn kept(visited: &[Range<u64>], slot: u64, word: u64) -> bool {
-        let (mut code, mut stacks) = (CodeMap::default(), Stacks::default());
+    /// Whether `word` is kept at the start of `own`.
+    fn kept(own: Range<u64>, other: Range<u64>, word: u64) -> bool {
+        let (mut code, mut wanted, mut met_anonymous) = (CodeMap::default(), Vec::new(), false);
         code.insert(CODE, None, 1);
-        visited.iter().for_each(|stack| stacks.enter(Some(stack.clone()), &mut 1));
-        let mut wanted = Vec::new();
-        let mut filter = Filter::new(&code, &stacks, slot, &mut wanted);
-        filter.may_keep(word) && filter.scrub(slot, word) == word
+        let mut filter = Filter::new(&code, own.clone(), [other, 0..0], &mut wanted, &mut met_anonymous);
+        filter.may_keep(word) && filter.scrub(own.start, word) == word
     }
 
     #[test]
     fn only_code_addresses_and_frame_bases_are_kept() {
-        let slot = HOME.start + 0x1000;
-        for word in [CODE.start + 5, CODE.end, slot + 0x40] {
-            assert!(kept(&[HOME], slot, word), "{word:#x} was dropped");
+        for word in [CODE.start + 5, CODE.end, HOME.start + 0x40] {
+            assert!(kept(HOME, 0..0, word), "{word:#x} was dropped");
         }
-        for word in [7, u64::from_le_bytes(*b"password"), CODE.end + 8, slot - 8, slot + 3, HOME.end + 8] {
-            assert!(!kept(&[HOME], slot, word), "{word:#x} was kept");
+        for word in
+            [7, u64::from_le_bytes(*b"password"), CODE.end + 8, HOME.start - 8, HOME.start + 3, HOME.end + 8]
+        {
+            assert!(!kept(HOME, 0..0, word), "{word:#x} was kept");
         }
     }
 
     #[test]
     fn a_signal_stack_keeps_pointers_into_the_interrupted_stack() {
-        assert!(kept(&[HOME, SIGNAL_STACK], SIGNAL_STACK.start, HOME.start + 8));
-        assert!(!kept(&[SIGNAL_STACK], SIGNAL_STACK.start, HOME.start + 8));
-        assert!(!kept(&[HOME, SIGNAL_STACK, HOME], HOME.start + 16, HOME.start + 8));
+        assert!(kept(SIGNAL_STACK, HOME, HOME.start + 8));
+        assert!(!kept(SIGNAL_STACK, 0..0, HOME.start + 8));
     }
 }

@@ -1,0 +1,121 @@
+//! Adds unwound pieces up to a profile. Cut stacks wait until the reads have had their say.
+
+use callgrove_format::chunk::Damage;
+use callgrove_format::record::Task;
+use rustc_hash::FxHashMap;
+
+use super::deep::{AnchorId, Anchors, Ballot};
+use super::samples::{Piece, Unwound};
+use super::state::State;
+use crate::cct::{Bundle, Cct, NodeId, Site, Special, Thread, ThreadId};
+use crate::ids::Id;
+use crate::metrics::MetricId;
+use crate::quality::{Cause, Quality};
+
+/// The profile so far.
+pub struct Accumulator<'a> {
+    state: &'a State,
+    pub cct: Cct,
+    pub bundles: Vec<Bundle>,
+    pub quality: Quality,
+    pub damage: Vec<Damage>,
+    /// For each event and thread, the weight of the samples that its last total covers.
+    pub sampled: Vec<FxHashMap<ThreadId, u64>>,
+    /// `None` unless there are reads to complete stacks from.
+    pub anchors: Option<Anchors>,
+    waiting: Vec<(ThreadId, AnchorId, Unwound)>,
+    /// The threads that have samples but no other record.
+    strangers: FxHashMap<Task, ThreadId>,
+}
+
+impl<'a> Accumulator<'a> {
+    pub fn new(state: &'a State, with_reads: bool) -> Self {
+        Self {
+            state,
+            cct: Cct::default(),
+            bundles: state
+                .threads
+                .iter()
+                .map(|thread| Bundle { thread: thread.clone(), ..Bundle::default() })
+                .collect(),
+            quality: Quality::default(),
+            damage: Vec::new(),
+            sampled: vec![FxHashMap::default(); state.counts.len()],
+            anchors: with_reads.then(Anchors::default),
+            waiting: Vec::new(),
+            strangers: FxHashMap::default(),
+        }
+    }
+
+    /// The bundle of a thread that the state chunks do not mention.
+    pub fn stranger(&mut self, task: Task) -> ThreadId {
+        *self.strangers.entry(task).or_insert_with(|| {
+            let thread = Thread { pid: task.pid, tid: task.tid, ..Thread::default() };
+            self.bundles.push(Bundle { thread, ..Bundle::default() });
+            ThreadId::at(self.bundles.len() - 1)
+        })
+    }
+
+    /// Charges `amount` of an event to a node.
+    pub fn charge(&mut self, thread: ThreadId, node: NodeId, event: usize, amount: u64) {
+        self.bundles[thread.index()].metrics.increment(node, MetricId::at(event), amount);
+        if event == 0 {
+            self.quality.total = self.quality.total.saturating_add(amount);
+        }
+    }
+
+    pub fn merge(&mut self, piece: Piece) {
+        let renumber = self.cct.absorb(&piece.cct);
+        for mut sample in piece.samples {
+            let thread = sample.thread.unwrap_or_else(|| self.stranger(sample.task));
+            sample.node = renumber(sample.node);
+            let anchor = sample.anchor.take().map(|anchor| *anchor);
+            match self
+                .anchors
+                .as_mut()
+                .and_then(|anchors| anchors.note(thread, sample.time, sample.sp, anchor))
+            {
+                Some(anchor) => self.waiting.push((thread, anchor, sample)),
+                None => self.count(thread, &sample),
+            }
+        }
+        self.damage.extend(piece.damage);
+    }
+
+    /// Counts the cut stacks, under their callers where the reads agree on them.
+    pub fn settle(&mut self, mut ballot: Ballot) {
+        let (mut grafted, mut moved) = (FxHashMap::default(), FxHashMap::default());
+        let partial = self.cct.root(Site::Special(Special::Partial));
+        for (thread, anchor, mut sample) in std::mem::take(&mut self.waiting) {
+            match ballot.callers(anchor) {
+                Ok(callers) => {
+                    let callers =
+                        self.cct.graft(Some(&ballot.cct), callers, Cct::TOP, Cct::TOP, &mut grafted);
+                    let joint = self.cct.site_id(Site::Joint);
+                    let joint = self.cct.child(callers, joint);
+                    (sample.node, sample.partial) =
+                        (self.cct.graft(None, sample.node, partial, joint, &mut moved), None);
+                    self.quality.completed += 1;
+                }
+                Err(cause) => sample.partial = cause.or(sample.partial),
+            }
+            self.count(thread, &sample);
+        }
+        self.damage.append(&mut ballot.damage);
+    }
+
+    fn count(&mut self, thread: ThreadId, sample: &Unwound) {
+        let event = usize::from(sample.event);
+        self.charge(thread, sample.node, event, sample.weight);
+        self.bundles[thread.index()].metrics.increment(sample.node, MetricId::at(self.sampled.len()), 1);
+        if self.state.counts[event].total.is_some_and(|(until, _)| sample.time <= until) {
+            let sampled = self.sampled[event].entry(thread).or_default();
+            *sampled = sampled.saturating_add(sample.weight);
+        }
+        self.quality.samples += 1;
+        if let Some(cause) = sample.partial {
+            let refused = cause == Cause::TooDeep && self.state.unreadable.contains(&sample.task.pid);
+            *self.quality.partial.entry(if refused { Cause::ReadRefused } else { cause }).or_default() += 1;
+        }
+    }
+}
