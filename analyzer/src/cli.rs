@@ -14,7 +14,7 @@ use bytesize::ByteSize;
 use clap::{Args, Parser};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::export::{flamegraph, folded, summary, text};
+use crate::export::{addresses, flamegraph, folded, summary, text};
 use crate::module::{Debuginfod, Search};
 use crate::profile::Profile;
 use crate::replay::{self, Progress, Settings};
@@ -41,7 +41,7 @@ struct Options {
     format: Format,
 
     /// Write the summary as JSON
-    #[arg(long, requires = "summary", conflicts_with_all = ["flamegraph", "folded", "text"])]
+    #[arg(long, requires = "summary", conflicts_with_all = ["flamegraph", "folded", "text", "addresses"])]
     json: bool,
 
     /// Write to FILE instead of stdout
@@ -92,6 +92,10 @@ struct Format {
     #[arg(long)]
     text: bool,
 
+    /// One line for each path of instructions, as BINARY+ADDRESS
+    #[arg(long)]
+    addresses: bool,
+
     /// What was recorded, and how far to trust it
     #[arg(long)]
     summary: bool,
@@ -134,7 +138,7 @@ fn run(options: &Options) -> Result<()> {
         profile.quality.warnings().iter().for_each(|warning| say(warning));
     }
 
-    let chosen = format.flamegraph || format.folded || format.text || format.summary;
+    let chosen = format.flamegraph || format.folded || format.text || format.addresses || format.summary;
     if !chosen && output.is_none() && on_terminal && tui::is_supported() {
         return tui::run(profile, query).context("the terminal failed; use --text");
     }
@@ -144,6 +148,7 @@ fn run(options: &Options) -> Result<()> {
         match format {
             Format { flamegraph: true, .. } => flamegraph::write(&tree(), &mut out),
             Format { folded: true, .. } => folded::write(&tree(), &mut out),
+            Format { addresses: true, .. } => addresses::write(profile, query.metric, &mut out),
             Format { summary: true, .. } if options.json => summary::write_json(profile, &mut out),
             Format { summary: true, .. } => summary::write(profile, &mut out),
             _ => text::write(&tree(), options.min_percent, &mut out),

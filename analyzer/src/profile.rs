@@ -5,11 +5,12 @@ use callgrove_format::record::Unit;
 use crate::cct::{Bundle, Cct};
 use crate::ids::Id;
 use crate::metrics::{Metric, MetricId};
+use crate::module::Module;
 use crate::quality::Quality;
 use crate::symbols::Symbols;
 
 /// A recording, unwound and named.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct Profile {
     /// What was recorded.
     pub info: RunInfo,
@@ -23,6 +24,8 @@ pub struct Profile {
     pub symbols: Symbols,
     /// How far to trust it.
     pub quality: Quality,
+    /// The binaries, for whatever needs their code.
+    pub(crate) modules: Vec<Module>,
 }
 
 impl Profile {

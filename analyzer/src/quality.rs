@@ -60,7 +60,9 @@ impl Cause {
             Self::NoUnwindInfo => (
                 "no_unwind_info",
                 "code with no unwind tables",
-                Some("build that code with -fasynchronous-unwind-tables or with frame pointers"),
+                Some(
+                    "give it tables (-fasynchronous-unwind-tables) or frame pointers (for Java, -XX:+PreserveFramePointer)",
+                ),
             ),
             Self::MissingBinary => {
                 ("missing_binary", "a binary is missing", Some("give its place with --symbols or --sysroot"))

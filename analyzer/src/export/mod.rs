@@ -1,5 +1,6 @@
 //! The outputs. Each only draws what [`views`](crate::views) computed.
 
+pub mod addresses;
 pub mod flamegraph;
 pub mod folded;
 pub mod summary;

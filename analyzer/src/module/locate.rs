@@ -62,7 +62,7 @@ pub fn binary(module: &Module) -> Option<Elf> {
         Identity::BuildId(id) => (Some(&id[..]), None),
         Identity::Stamp(stamp) => (None, Some(stamp)),
     };
-    let (search, key) = (module.search, build_id.or(module.digest.as_ref().map(|digest| &digest.0[..])));
+    let (search, key) = (&module.search, build_id.or(module.digest.as_ref().map(|digest| &digest.0[..])));
     let folders = search.caches.iter().filter_map(|cache| fs::read_dir(object_folder(cache, key?)).ok());
     // A copy that is still being written has a temporary name.
     let stored = folders.flatten().flatten().filter(|copy| !copy.file_name().as_bytes().starts_with(b"."));
@@ -85,7 +85,7 @@ pub fn binary(module: &Module) -> Option<Elf> {
 
 /// The separate debug file, by build id or else by the binary's debug link.
 pub fn debug_file(module: &Module) -> Option<Elf> {
-    let (binary, search, path) = (module.binary()?, module.search, as_path(&module.path));
+    let (binary, search, path) = (module.binary()?, &module.search, as_path(&module.path));
     let (id, link) = (binary.build_id(), binary.parse()?.gnu_debuglink().ok().flatten());
     let folder = path.parent().unwrap_or(Path::new("/"));
     let folders = [folder.to_owned(), folder.join(".debug"), under(Path::new(SYSTEM_DEBUG_FOLDER), folder)];
@@ -127,7 +127,7 @@ pub fn debug_file(module: &Module) -> Option<Elf> {
 
 /// The file into which `dwz` moved what several debug files share.
 pub fn supplement(module: &Module, debug: &Elf) -> Option<Elf> {
-    let ((name, id), search) = (debug.parse()?.gnu_debugaltlink().ok()??, module.search);
+    let ((name, id), search) = (debug.parse()?.gnu_debugaltlink().ok()??, &module.search);
     let real = debug.origin.as_ref().and_then(|(path, _)| fs::canonicalize(path).ok());
     let beside =
         [real.as_deref(), Some(as_path(&module.path))].map(|path| Some(path?.parent()?.join(as_path(name))));

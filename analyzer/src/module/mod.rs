@@ -6,7 +6,7 @@ mod elf;
 mod go;
 mod locate;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use callgrove_format::address::LinkAddress;
 use callgrove_format::arch::Arch;
@@ -29,14 +29,14 @@ id! {
 }
 
 /// A binary, as the trace describes it.
-pub(crate) struct Module<'a> {
+pub(crate) struct Module {
     /// The path that the process saw.
     pub path: Vec<u8>,
     pub identity: Identity,
     /// Known for most binaries that have no build id.
     pub digest: Option<Digest>,
     pub arch: Arch,
-    pub search: &'a Search,
+    pub search: Arc<Search>,
     pub tables: Tables,
     binary: OnceLock<Option<Elf>>,
     debug: OnceLock<Option<Elf>>,
@@ -45,20 +45,20 @@ pub(crate) struct Module<'a> {
     missing_debug_info: OnceLock<String>,
 }
 
-impl<'a> Module<'a> {
+impl Module {
     pub fn new(
         path: Vec<u8>,
         identity: Identity,
         digest: Option<Digest>,
         arch: Arch,
-        search: &'a Search,
+        search: Arc<Search>,
     ) -> Self {
         let (tables, binary, debug, symbols, go, missing_debug_info) = Default::default();
         Self { path, identity, digest, arch, search, tables, binary, debug, symbols, go, missing_debug_info }
     }
 
     /// A module whose bytes came with the trace.
-    pub fn embedded(name: &str, image: Option<Vec<u8>>, arch: Arch, search: &'a Search) -> Self {
+    pub fn embedded(name: &str, image: Option<Vec<u8>>, arch: Arch, search: Arc<Search>) -> Self {
         let binary = OnceLock::from(image.and_then(Elf::from_bytes));
         Self { binary, ..Self::new(name.into(), Identity::Unknown, None, arch, search) }
     }

@@ -17,14 +17,14 @@ use crate::unwind::{Code, Pc, Rule, planted};
 /// The sites in it belong to one [`Cct`].
 pub struct CodeCache<'a> {
     state: &'a State,
-    modules: &'a [Module<'a>],
+    modules: &'a [Module],
     /// Whose code is being asked about.
     pub version: Option<Version>,
     known: FxHashMap<(Version, Pc), (SiteId, Arc<Rule>)>,
 }
 
 impl<'a> CodeCache<'a> {
-    pub fn new(state: &'a State, modules: &'a [Module<'a>]) -> Self {
+    pub fn new(state: &'a State, modules: &'a [Module]) -> Self {
         Self { state, modules, version: None, known: FxHashMap::default() }
     }
 

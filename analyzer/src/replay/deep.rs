@@ -115,8 +115,9 @@ impl Anchors {
     /// The votes of one chunk of reads.
     pub fn poll(&self, trace: &TraceFile, chunk: &Chunk, state: &State, modules: &[Module]) -> Ballot {
         let mut ballot = Ballot::default();
-        let read = super::with_payload(trace, chunk, |payload| self.read(payload, state, modules, &mut ballot));
-ballot.damage.extend(read.err());
+        let read =
+            super::with_payload(trace, chunk, |payload| self.read(payload, state, modules, &mut ballot));
+        ballot.damage.extend(read.err());
         ballot
     }
 

@@ -16,6 +16,7 @@ mod sums;
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
 use callgrove_format::Malformed;
@@ -61,6 +62,7 @@ pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Syn
         State::read(&trace, &mut damage).context("no record of the run is left in it; record again")?;
     let mut search = settings.search.clone();
     search.caches.extend(state.recorded_cache().filter(|cache| !search.caches.contains(cache)));
+    let search = Arc::new(search);
     let modules = state.modules(&search);
 
     let mut sums = unwind_all(&trace, &state, &modules, !settings.ignore_reads, progress);
@@ -95,6 +97,7 @@ pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Syn
         bundles,
         symbols,
         quality,
+        modules,
     })
 }
 

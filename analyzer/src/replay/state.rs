@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
 use callgrove_format::identity::{Digest, Identity, Stamp};
@@ -196,7 +197,7 @@ impl State {
     }
 
     /// The binaries, by [`ModuleId`].
-    pub fn modules<'a>(&self, search: &'a Search) -> Vec<Module<'a>> {
+    pub fn modules(&self, search: &Arc<Search>) -> Vec<Module> {
         let module = |((_, backing), path): ((ModuleId, &Backing), &Vec<u8>)| match backing {
             Backing::File { identity, .. } => {
                 let digest = if let Identity::Stamp(stamp) = identity {
@@ -204,9 +205,9 @@ impl State {
                 } else {
                     None
                 };
-                Module::new(path.clone(), identity.clone(), digest, self.run.arch, search)
+                Module::new(path.clone(), identity.clone(), digest, self.run.arch, search.clone())
             }
-            _ => Module::embedded("[vdso]", self.vdso.clone(), self.run.arch, search),
+            _ => Module::embedded("[vdso]", self.vdso.clone(), self.run.arch, search.clone()),
         };
         self.binaries.iter().zip(&self.paths).map(module).collect()
     }

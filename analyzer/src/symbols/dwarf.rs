@@ -75,7 +75,7 @@ pub struct Described<'a> {
 }
 
 pub struct DebugInfo<'a> {
-    module: &'a Module<'a>,
+    module: &'a Module,
     storage: &'a Storage,
     context: Context<Bytes<'a>>,
     packages: Vec<DwarfPackage<Bytes<'a>>>,
@@ -85,7 +85,7 @@ pub struct DebugInfo<'a> {
 }
 
 impl<'a> DebugInfo<'a> {
-    pub fn load(module: &'a Module<'a>, storage: &'a Storage) -> Option<Self> {
+    pub fn load(module: &'a Module, storage: &'a Storage) -> Option<Self> {
         let file = module.file_with(".debug_info")?;
         let mut dwarf = Dwarf::load(storage.sections(file, false)).ok()?;
         if let Some(supplement) = supplement(module, file) {

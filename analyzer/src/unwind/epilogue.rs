@@ -40,8 +40,9 @@ struct Path {
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     Step(Box<Step>),
-    /// No return was found; some path ended in a computed jump.
-    Dispatches,
+    /// No return could be followed, but the code acts as if the frame pointer led to its frame. It
+    /// pops a record from there, or ends in a computed jump, as an interpreter's handlers do.
+    FramePointer,
     NoReturn,
 }
 
@@ -81,10 +82,15 @@ pub fn follow<'a>(
                 }
                 Flow::Return | Flow::TailCall(_) => match path.leave(arch) {
                     Some(step) => return Outcome::Step(Box::new(step)),
-                    None => break,
+                    None => {
+                        if path.registers[arch.fp()] == Value::Load((arch.fp() as u8, 0)) {
+                            outcome = Outcome::FramePointer;
+                        }
+                        break;
+                    }
                 },
                 Flow::Indirect => {
-                    outcome = Outcome::Dispatches;
+                    outcome = Outcome::FramePointer;
                     break;
                 }
                 Flow::Stop => break,

@@ -84,8 +84,7 @@ impl Tables {
             Outcome::Step(step) => Rule::Step(*step),
             // musl's threads begin here.
             _ if own.as_ref().is_some_and(|symbol| symbol.name == b"__clone") => Rule::ThreadStart,
-            // An interpreter's handlers jump from one to the next, all in the frame that the pointer leads to.
-            Outcome::Dispatches => Rule::Step(isa::frame_record(module.arch)),
+            Outcome::FramePointer => Rule::Step(isa::frame_record(module.arch)),
             Outcome::NoReturn
                 if own.is_some_and(|symbol| has_set_frame_pointer(module.arch, elf, symbol.start, pc)) =>
             {
