@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import install, paranoid, stacks
+from .addresses import Paths
 from .errors import Failure, Unavailable
 from .process import Command, Usage, output, pipeline, run
 from .stacks import Census
@@ -58,6 +59,9 @@ class Callgrove(Profiler):
 
     def lost_samples(self, trace: Path, usage: Usage) -> bool:
         return self.summary(trace, "lost") != [0]
+
+    def paths(self, trace: Path) -> Paths:
+        return Paths(output([self.analyze, "--addresses", "--metric", "samples", trace]))
 
     def summary(self, trace: Path, *counts: str) -> list[int]:
         text = output([self.analyze, "--summary", "--json", trace])

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import unprivileged
+from . import callers, stops, unprivileged
 from .bench import FAST_HZ, NO_STACKS, SLOW_HZ, UNPROFILED, Bench, Run, Subject
 from .errors import Failure
-from .process import HANG_SECONDS, Command, TimedOut, run
+from .process import HANG_SECONDS, Command, TimedOut, progress, run
 from .profilers import Callgrove, Perf, Profiler
 from .table import OURS, Cell, Figure, Line, attempt, seconds
 from .trials import Series, interleave
@@ -76,11 +76,53 @@ def complete(subject: Subject) -> Iterator[Line]:
         census = subject.census(profiler, recording)
         return census.complete / census.samples
 
+    def from_reads(callgrove: Callgrove, recording: Run) -> float:
+        trace = recording.folder / callgrove.file_name
+        joined, whole = callgrove.summary(trace, "completed_from_reads", "complete")
+        return joined / max(whole, 1)
+
     def figure(profiler: Profiler) -> Figure:
         median = subject.slow[profiler.name].median(partial(share, profiler))
-        return Figure(f"{median:.1%}", median)
+        note = ""
+        if isinstance(profiler, Callgrove):
+            reads = subject.slow[profiler.name].median(partial(from_reads, profiler))
+            note = f" ({reads:.1%} of them from separate reads)"
+        return Figure(f"{median:.1%}{note}", median)
 
     yield Line("Complete stacks", _each_profiler(subject, figure), higher_is_better=True)
+
+
+def calls(subject: Subject) -> Iterator[Line]:
+    """our distinct return addresses at 10 kHz that follow a call, according to objdump"""
+
+    def figure(callgrove: Callgrove) -> Figure:
+        folder = subject.new_folder()
+        callgrove.record(FAST_HZ, folder, subject.command)
+        claimed = callers.of(callgrove.paths(folder / callgrove.file_name).weights)
+        if not claimed:
+            raise Failure("the recording holds no callers")
+        wrong = [f"no call ends at {each}" for each in sorted(callers.not_at_a_call(claimed))]
+        return _verdict(f"{len(claimed) - len(wrong):,} of {len(claimed):,}", wrong)
+
+    if callgrove := subject.bench.callgrove:
+        cell = attempt(partial(figure, callgrove))
+        yield Line("Return addresses that follow a call", {OURS: cell})
+
+
+def gdb(subject: Subject) -> Iterator[Line]:
+    """stops at random instants where our frames are those of gdb's backtrace"""
+
+    def figure(callgrove: Callgrove) -> Figure:
+        trace, theirs = stops.record(subject, callgrove)
+        ours = callgrove.paths(trace)
+        wrong = [text for stop in theirs if (text := stops.disagreement(stop, ours.weights))]
+        text = f"{len(theirs) - len(wrong)} of {len(theirs)} stops"
+        if joined := sum(stop in ours.joined for stop in theirs):
+            text += f" ({joined} from separate reads)"
+        return _verdict(f"{text}, {sum(map(len, theirs)):,} frames", wrong)
+
+    if callgrove := subject.bench.callgrove:
+        yield Line("Stacks that agree with gdb", {OURS: attempt(partial(figure, callgrove))})
 
 
 def size(subject: Subject) -> Iterator[Line]:
@@ -154,6 +196,8 @@ WORKLOAD_ROWS: dict[str, Callable[[Subject], Iterator[Line]]] = {
     "slowdown": slowdown,
     "recorder-cpu": recorder_cpu,
     "complete": complete,
+    "calls": calls,
+    "gdb": gdb,
     "size": size,
     "named": named,
     "flamegraph": flamegraph,
@@ -163,6 +207,14 @@ WORKLOAD_ROWS: dict[str, Callable[[Subject], Iterator[Line]]] = {
 
 def _each_profiler(subject: Subject, figure: Callable[[Profiler], Figure]) -> dict[str, Cell]:
     return {each.name: attempt(partial(figure, each)) for each in subject.bench.profilers}
+
+
+def _verdict(text: str, offences: list[str]) -> Figure:
+    """The figure of a check, which fails on any offence. They would not fit in the table."""
+    if offences:
+        progress("\n".join(offences))
+        raise Failure(text)
+    return Figure(text)
 
 
 def _loss_note(profiler: Profiler, series: Series[Run]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pwd
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from .bench import Subject
@@ -33,7 +34,7 @@ def record_on_every_core(subject: Subject, callgrove: Callgrove, hz: int) -> Pat
     if os.geteuid() == 0:
         user = pwd.getpwnam("nobody")
         become = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
-        program = _within_reach(become, Path(program))
+        program = _within_reach(become, Path(program), subject.folder / "sysroot")
         for owned in (folder, home):
             os.chown(owned, user.pw_uid, user.pw_gid)
     confine: Command = ["prlimit", f"--memlock={MEMLOCK_BYTES}", *become]
@@ -44,12 +45,36 @@ def record_on_every_core(subject: Subject, callgrove: Callgrove, hz: int) -> Pat
     return folder / callgrove.file_name
 
 
-def _within_reach(become: Command, program: Path) -> Path:
-    """The program, or the system's own if this one is somewhere private, such as root's home."""
-    for candidate in (program, Path("/usr/bin", program.stem)):
+def _within_reach(become: Command, program: Path, sysroot: Path) -> Path:
+    """The program, or a stand-in if it is somewhere private, such as root's home."""
+
+    def candidates() -> Iterator[Path]:
+        yield program
+        # A Rust toolchain works from any folder; other programs look for their files in one place.
+        if (program.parents[1] / "lib" / "rustlib").is_dir():
+            yield _copy_toolchain(program, sysroot)
+        yield Path("/usr/bin", program.stem)
+
+    for candidate in candidates():
         try:
             run([*become, "test", "-x", candidate])
         except Failure:
             continue
         return candidate
     raise Unavailable(f"the user nobody has no {program.name} to run")
+
+
+def _copy_toolchain(rustc: Path, sysroot: Path) -> Path:
+    copy = sysroot / "bin" / rustc.name
+    if not sysroot.exists():
+        shutil.copytree(rustc.parents[1] / "lib", sysroot / "lib", copy_function=_link_or_copy)
+        copy.parent.mkdir()
+        shutil.copy(rustc, copy)
+    return copy
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
