@@ -34,6 +34,7 @@ class Bench:
     scratch: Path
     runs: int
     inline_limit: float
+    show_keys: bool
     callgrove: Callgrove | None
     perf: Perf | None
     samply: Samply | None

@@ -50,7 +50,8 @@ def _parse_arguments() -> argparse.Namespace:
         prog="benches/run",
         description="Compares Callgrove with perf and samply, and prints a Markdown table.",
         epilog=f"rows:\n{rows}\nworkloads: {', '.join(WORKLOADS)}\ntools: {', '.join(TOOLS)}\n\n"
-        "Set BIN to a folder that holds rec and analyze to skip the build.",
+        "Set BIN to a folder that holds rec and analyze to skip the build.\n"
+        "Set BENCH_CACHE to keep the browser row's trace elsewhere than in target/bench-cache.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
@@ -69,6 +70,9 @@ def _parse_arguments() -> argparse.Namespace:
         metavar="SECONDS",
         help="how long perf may take over inlined frames (default: 10)",
     )
+    parser.add_argument(
+        "--keys", action="store_true", help="print the time of each key in the browser row"
+    )
     arguments = parser.parse_intermixed_args()
     for name in arguments.names:
         if name not in (*ROWS, *WORKLOADS, *TOOLS):
@@ -84,12 +88,16 @@ def _chosen(choices: Mapping[str, T], names: Sequence[str]) -> dict[str, T]:
 
 def _set_up(arguments: argparse.Namespace, scratch: Path) -> Bench:
     tools = _chosen(dict.fromkeys(TOOLS), arguments.names)
+    if list(_chosen(ROWS, arguments.names)) == ["browser"]:
+        tools = {Callgrove.name: None}
     # Built first, so that cargo sees the environment that it always does.
     callgrove = Callgrove() if Callgrove.name in tools else None
     _isolate(scratch)
     perf = Perf(scratch) if Perf.name in tools else None
     samply = Samply(scratch) if Samply.name in tools else None
-    return Bench(scratch, arguments.runs, arguments.inline_limit, callgrove, perf, samply)
+    return Bench(
+        scratch, arguments.runs, arguments.inline_limit, arguments.keys, callgrove, perf, samply
+    )
 
 
 def _isolate(scratch: Path) -> None:

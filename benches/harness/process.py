@@ -61,7 +61,7 @@ def run(
         try:
             _wait_without_reaping(child.pid, limit)
             wall = time.perf_counter() - start
-            cpu = _own_cpu_time(child.pid)
+            cpu = own_cpu_time(child.pid)
         finally:
             # Stragglers would disturb the next run. The unreaped leader keeps the group's id ours.
             os.killpg(child.pid, signal.SIGKILL)
@@ -91,6 +91,12 @@ def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def own_cpu_time(pid: int) -> float:
+    """Reads a process's CPU clock, even a zombie's. `wait4` would add its reaped children."""
+    clock = (~pid << 3) | 2  # What clock_getcpuclockid(3) returns, which Python does not wrap.
+    return time.clock_gettime(clock)
+
+
 def _wait_without_reaping(pid: int, limit: float) -> None:
     descriptor = os.pidfd_open(pid)
     try:
@@ -98,9 +104,3 @@ def _wait_without_reaping(pid: int, limit: float) -> None:
             raise TimedOut(f"still running after {limit:g} s")
     finally:
         os.close(descriptor)
-
-
-def _own_cpu_time(pid: int) -> float:
-    """Reads a zombie's CPU clock. `wait4` would add the time of the children that it reaped."""
-    clock = (~pid << 3) | 2  # What clock_getcpuclockid(3) returns, which Python does not wrap.
-    return time.clock_gettime(clock)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from . import callers, stops, unprivileged
+from . import callers, large_trace, stops, unprivileged
 from .bench import FAST_HZ, NO_STACKS, SLOW_HZ, UNPROFILED, Bench, Run, Subject
+from .browser import IDLE_SECONDS, Kind, Visit, latency, visit
 from .errors import Failure
 from .process import HANG_SECONDS, Command, TimedOut, progress, run
 from .profilers import Callgrove, Perf, Profiler
@@ -35,6 +36,44 @@ def startup(bench: Bench) -> Iterator[Line]:
     line("Warm-up", 1, 0)
     yield line("Recording `true`, back to back", 7 * bench.runs, 0)
     yield line("Recording `true`, after a pause", 2 * bench.runs, QUIET_SECONDS)
+
+
+def browser(bench: Bench) -> Iterator[Line]:
+    """the time from a key to its frame in `analyze`, on a million calling contexts"""
+    callgrove = bench.callgrove
+    if callgrove is None:
+        return
+
+    def line(title: str, cell: Cell) -> Line:
+        return Line(f"Browser: {title}", {OURS: cell})
+
+    def mebibytes(value: Callable[[Visit], int]) -> str:
+        return f"{visits.median(value) / (1 << 20):,.0f} MiB"
+
+    try:
+        trace = large_trace.obtain(callgrove)
+        nodes, samples = callgrove.summary(trace.path, "nodes", "samples")
+        extent = f"{nodes:,} nodes, {samples:,} samples"
+        if nodes < large_trace.LEAST_NODES or samples < large_trace.LEAST_SAMPLES:
+            raise Failure(f"only {extent}; to record again, delete {trace.folder}")
+        yield line("the trace", Figure(extent))
+        trial = partial(visit, trace.with_store([callgrove.analyze, trace.path]), bench.show_keys)
+        visits = interleave(bench.runs, {OURS: trial})[OURS]
+        results = visits.results()
+    except Failure as failure:
+        progress(f"browser: {failure}")
+        yield line("all measures", failure)
+        return
+    yield line("first screen", seconds(visits.median(lambda each: each.first_screen)))
+    first, peak = (
+        mebibytes(lambda each: each.first_memory),
+        mebibytes(lambda each: each.peak_memory),
+    )
+    yield line("peak memory", Figure(f"{peak} ({first} by the first screen)"))
+    for kind in Kind:
+        yield line(kind.title, latency(results, kind))
+    idle = visits.median(lambda each: each.idle_cpu)
+    yield line(f"CPU over {IDLE_SECONDS} idle seconds", seconds(idle))
 
 
 def slowdown(subject: Subject) -> Iterator[Line]:
@@ -191,7 +230,10 @@ def loss(subject: Subject) -> Iterator[Line]:
             yield Line(f"Samples lost at {hz // 1000} kHz, every core busy", {OURS: cell})
 
 
-MACHINE_ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {"startup": startup}
+MACHINE_ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
+    "startup": startup,
+    "browser": browser,
+}
 WORKLOAD_ROWS: dict[str, Callable[[Subject], Iterator[Line]]] = {
     "slowdown": slowdown,
     "recorder-cpu": recorder_cpu,
