@@ -3,12 +3,14 @@
 //! Paths are interned in one arena that every thread's [`Bundle`] shares, so ten thousand threads
 //! cost what they touched. A node's parent always comes before it.
 
+use std::ops::Range;
+
 use callgrove_format::address::{Address, FileOffset};
 
 use rustc_hash::FxHashMap;
 
 use crate::ids::{Id, Interner, id};
-use crate::metrics::Cct2Metrics;
+use crate::metrics::{Cct2Metrics, MetricId};
 use crate::module::ModuleId;
 
 id! {
@@ -207,6 +209,37 @@ pub struct Thread {
     pub name: String,
     /// The name of the program that its process ran last.
     pub process: String,
+    /// When it began and ended, in nanoseconds of the recording.
+    pub life: Range<u64>,
+}
+
+impl Thread {
+    /// Its name and id.
+    pub fn label(&self) -> String {
+        Self::describe(&self.name, self.tid)
+    }
+
+    /// Its process's name and id.
+    pub fn process_label(&self) -> String {
+        Self::describe(&self.process, self.pid)
+    }
+
+    fn describe(name: &str, id: u32) -> String {
+        if id == 0 { "<no one thread>".to_owned() } else { format!("{name} ({id})").trim_start().to_owned() }
+    }
+}
+
+/// One sample, for what depends on when it was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    /// In nanoseconds of the recording.
+    pub time: u64,
+    /// How much of `metric` it stands for.
+    pub weight: u64,
+    /// Its call path.
+    pub node: NodeId,
+    /// Its event's metric.
+    pub metric: MetricId,
 }
 
 /// One thread's part of the tree: the nodes that have its metrics, and the paths and roots above them.
@@ -216,6 +249,18 @@ pub struct Bundle {
     pub thread: Thread,
     /// Its costs.
     pub metrics: Cct2Metrics,
+    /// The samples behind those costs, in the order of time.
+    pub samples: Vec<Sample>,
+    /// The costs that have no samples.
+    pub unsampled: Vec<(NodeId, MetricId, u64)>,
+}
+
+impl Bundle {
+    /// The samples taken during `time`.
+    pub fn samples_in(&self, time: &Range<u64>) -> &[Sample] {
+        let first = self.samples.partition_point(|sample| sample.time < time.start);
+        &self.samples[first..self.samples.partition_point(|sample| sample.time < time.end).max(first)]
+    }
 }
 
 #[cfg(test)]

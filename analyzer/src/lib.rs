@@ -14,6 +14,7 @@ pub mod module;
 pub mod profile;
 pub mod quality;
 pub mod replay;
+pub mod sources;
 pub mod symbols;
 mod text;
 mod tui;

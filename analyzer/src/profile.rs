@@ -1,13 +1,17 @@
 //! The one data model that every view reads.
 
+use std::ops::Range;
+use std::sync::OnceLock;
+
 use callgrove_format::record::Unit;
 
-use crate::cct::{Bundle, Cct};
+use crate::cct::{Bundle, Cct, ThreadId};
 use crate::ids::Id;
 use crate::metrics::{Metric, MetricId};
 use crate::module::Module;
 use crate::quality::Quality;
 use crate::symbols::Symbols;
+use crate::views::Preorder;
 
 /// A recording, unwound and named.
 #[derive(Default)]
@@ -26,6 +30,10 @@ pub struct Profile {
     pub quality: Quality,
     /// The binaries, for whatever needs their code.
     pub(crate) modules: Vec<Module>,
+    /// At some times of the recording, how much of the first event had gone unsampled so far.
+    pub(crate) unsampled: Vec<(u64, u64)>,
+    pub(crate) preorder: OnceLock<Preorder>,
+    pub(crate) with_loops: OnceLock<Symbols>,
 }
 
 impl Profile {
@@ -37,6 +45,50 @@ impl Profile {
     /// What a metric is.
     pub fn metric(&self, metric: MetricId) -> &Metric {
         &self.metrics[metric.index()]
+    }
+
+    /// A thread's bundle.
+    pub fn bundle(&self, thread: ThreadId) -> &Bundle {
+        &self.bundles[thread.index()]
+    }
+
+    /// The metric that counts samples, which is the last.
+    pub fn sample_counter(&self) -> MetricId {
+        MetricId::at(self.metrics.len() - 1)
+    }
+
+    /// The nanoseconds between a running thread's samples, if they are taken by time; else 0.
+    pub fn sample_period(&self) -> u64 {
+        self.info
+            .events
+            .first()
+            .filter(|event| event.unit == Unit::Nanoseconds)
+            .map_or(0, |event| event.period)
+    }
+
+    /// The symbols with a frame for each loop. Finding those takes a while, the first time.
+    pub fn symbols_with_loops(&self) -> &Symbols {
+        self.with_loops.get_or_init(|| self.symbols.with_loops(&self.cct, &self.modules))
+    }
+
+    pub(crate) fn preorder(&self) -> &Preorder {
+        self.preorder.get_or_init(|| Preorder::of(&self.cct))
+    }
+
+    /// The fraction of what went unsampled during `life` that had done so by `time`.
+    pub(crate) fn unsampled_by(&self, life: &Range<u64>, time: u64) -> f64 {
+        let so_far = |time: u64| {
+            let (before, after) =
+                self.unsampled.split_at(self.unsampled.partition_point(|&(at, _)| at <= time));
+            let (from, low) = before.last().copied().unwrap_or_default();
+            let rise =
+                |&(to, high): &(u64, u64)| (high - low) as f64 * (time - from) as f64 / (to - from) as f64;
+            low as f64 + after.first().map_or(0.0, rise)
+        };
+        match so_far(life.end) - so_far(life.start) {
+            whole if whole > 0.0 => (so_far(time) - so_far(life.start)) / whole,
+            _ => (time - life.start) as f64 / (life.end - life.start) as f64,
+        }
     }
 }
 

@@ -38,6 +38,18 @@ pub fn quantity(value: u64, unit: Unit) -> String {
     format!("{scaled:.decimals$} {suffix}")
 }
 
+/// A number of no known unit, to three or four digits.
+pub fn number(value: f64) -> String {
+    match value.abs() {
+        0.0 => "0".to_owned(),
+        1e15.. | ..1e-3 => format!("{value:.2e}"),
+        size @ 1e3.. => {
+            format!("{}{}", if value < 0.0 { "-" } else { "" }, quantity(size.round() as u64, Unit::Count))
+        }
+        size => format!("{value:.0$}", if size < 1.0 { 3 } else { 2 }),
+    }
+}
+
 /// `part` as a percentage of `whole`, which may be zero.
 pub fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole.max(1) as f64

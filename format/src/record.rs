@@ -247,7 +247,7 @@ pub struct TaskCount {
 }
 
 /// The exact count of an event so far, over all threads, ended or not.
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
 pub struct Total {
     /// When it was read.
     pub time: u64,

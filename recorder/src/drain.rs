@@ -29,6 +29,8 @@ pub struct Tally {
     lost_in_rings: u64,
     /// Nanoseconds throttled since the last flush.
     throttled: u64,
+    /// The last reading, and whether it has yet to be written.
+    last_total: Option<(Total, bool)>,
 }
 
 pub struct Drain<'a> {
@@ -162,7 +164,19 @@ impl<'a> Drain<'a> {
         if duration > 0 {
             self.note(Throttled { time, event, duration });
         }
-        self.note(Total { time, event, count });
+        // A command that is waiting should not make the trace grow, but the time when it last was is worth noting.
+        match self.tallies[usize::from(event)].last_total.replace((Total { time, event, count }, false)) {
+            Some((last, _)) if last.count == count => {
+                self.tallies[usize::from(event)].last_total = Some((Total { time, ..last }, true))
+            }
+            last => self.state.extend(
+                last.filter(|(_, unsent)| *unsent).map(|(last, _)| last).into_iter().chain([Total {
+                    time,
+                    event,
+                    count,
+                }]),
+            ),
+        }
     }
 
     /// Sends all that has been collected to the writer. State goes first: samples need their mappings.

@@ -150,7 +150,7 @@ impl Session<'_> {
         self.rings.watch(&poller, EventData::new_u64(RING_READY))?;
         crate::sys::ask_for_short_turns();
         let mut ready = Vec::with_capacity(3 * self.machine.cpus.len() + 1);
-        let (mut nap, mut flushed, mut unflushed) = (BUSY_NAP, self.run.start, 0);
+        let (mut nap, mut flushed) = (BUSY_NAP, self.run.start);
         while !writer.has_failed() {
             ready.clear();
             match epoll::wait(&poller, rustix::buffer::spare_capacity(&mut ready), Some(&nap.try_into()?)) {
@@ -167,10 +167,8 @@ impl Session<'_> {
             let taken = self.round(now, drain);
             let until_read = drain.read_stacks(now).map(|due| Duration::from_nanos(due.saturating_sub(now)));
             nap = until_read.unwrap_or(Duration::MAX).min(if taken > 0 { BUSY_NAP } else { IDLE_NAP });
-            unflushed += taken;
-            // With no records there may still be time in the kernel to account for, but no hurry.
-            if now - flushed >= if unflushed > 0 { FLUSH_INTERVAL } else { 10 * FLUSH_INTERVAL } {
-                (flushed, unflushed) = (self.checkpoint(drain)?, 0);
+            if now - flushed >= FLUSH_INTERVAL {
+                flushed = self.checkpoint(drain)?;
             }
         }
         Ok(None)

@@ -6,8 +6,9 @@ use callgrove_format::record::Unit;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 
+use super::own_weight;
 use crate::symbols::Origin;
-use crate::views::{ItemId, Tree};
+use crate::views::{Item, View, ViewKind};
 
 /// Narrower frames, as a fraction of the total, are counted in their callers: under a pixel on any screen.
 const NARROWEST: f64 = 0.0004;
@@ -24,15 +25,16 @@ const EMPTY: &str = r#"<?xml version="1.0"?>
 </svg>
 "#;
 
-/// Writes the tree as an interactive SVG image.
-pub fn write(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
-    if tree.total() == 0 {
+/// Writes items as an interactive SVG image.
+pub fn write(view: &View, mut tops: Vec<Item>, out: &mut dyn Write) -> io::Result<()> {
+    tops.retain(|item| view.weight(item) > 0);
+    if tops.is_empty() {
         return out.write_all(EMPTY.as_bytes());
     }
     let mut colours = PaletteMap::default();
-    let lines = fold(tree, &mut colours);
-    let (profile, mut options) = (tree.profile, Options::default());
-    let metric = profile.metric(tree.metric);
+    let lines = fold(view, tops, &mut colours);
+    let (profile, mut options) = (view.scope.profile, Options::default());
+    let metric = profile.metric(view.query.metric);
     (options.count_name, options.factor) = match metric.unit {
         Unit::Nanoseconds => ("µs".to_owned(), 1e-3),
         Unit::Bytes => ("bytes".to_owned(), 1.0),
@@ -43,7 +45,9 @@ pub fn write(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
         Some((end, _)) => format!("{}…", &title[..end]),
         None => title,
     };
-    options.subtitle = Some(profile.quality.headline());
+    let filters = view.scope.selection.filters.iter().map(ToString::to_string);
+    options.subtitle =
+        Some([profile.quality.headline()].into_iter().chain(filters).collect::<Vec<_>>().join("; "));
     options.palette_map = Some(&mut colours);
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
     options.text_truncate_direction = TextTruncateDirection::Right;
@@ -56,36 +60,37 @@ pub fn write(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
 }
 
 /// Folded lines with each item's together and siblings in order of name.
-fn fold(tree: &Tree, colours: &mut PaletteMap) -> String {
-    let narrowest = ((tree.total() as f64 * NARROWEST) as u64).max(1);
-    let (mut lines, mut path) = (String::new(), String::new());
-    let mut pending = vec![(Tree::ROOT, 0, 0)];
+fn fold(view: &View, tops: Vec<Item>, colours: &mut PaletteMap) -> String {
+    let narrowest = (tops.iter().map(|item| view.weight(item) as f64).sum::<f64>() * NARROWEST) as u64;
+    let (mut lines, mut path, mut pending) = (String::new(), String::new(), Vec::new());
+    let add = |pending: &mut Vec<_>, mut items: Vec<Item>, prefix: usize, height: usize| {
+        if view.query.view != ViewKind::Timeline {
+            items.sort_by(|a, b| view.name(a).cmp(&view.name(b)));
+        }
+        pending.extend(items.into_iter().rev().map(|item| (item, prefix, height)));
+    };
+    // These are always drawn: they have no caller to be counted in.
+    add(&mut pending, tops, 0, 1);
     while let Some((item, prefix, height)) = pending.pop() {
+        let label = inert(&view.name(&item));
+        match item.label.and_then(|label| view.scope.origin(label)) {
+            Some(Origin::Special) => _ = colours.insert(&label, SPECIAL),
+            Some(Origin::Kernel(_)) => _ = colours.insert(&label, KERNEL),
+            _ => {}
+        }
         path.truncate(prefix);
-        if let Some(function) = tree.item(item).function {
-            let label = inert(&tree.label(item));
-            match tree.profile.symbols.function(function).origin {
-                Origin::Special => _ = colours.insert(&label, SPECIAL),
-                Origin::Kernel(_) => _ = colours.insert(&label, KERNEL),
-                Origin::User(_) => {}
-            }
-            path.push_str(&label);
+        path.push_str(&label);
+        let mut drawn = if height < TALLEST && view.weight(&item) >= narrowest {
+            view.weighty_children(&item)
+        } else {
+            Vec::new()
+        };
+        drawn.retain(|child| view.weight(child) >= narrowest);
+        if let own @ 1.. = own_weight(view, &item, &drawn) {
+            lines.extend([&path, " ", &own.to_string(), "\n"]);
         }
-        // The roots are always drawn: they have no caller to be counted in.
-        let least = if item == Tree::ROOT { 1 } else { narrowest };
-        let wide = |child: &ItemId| height < TALLEST && tree.cost(*child).inclusive >= least;
-        let mut drawn: Vec<_> = tree.children(item).iter().copied().take_while(wide).collect();
-        let own = drawn
-            .iter()
-            .fold(tree.cost(item).inclusive, |rest, &child| rest.saturating_sub(tree.cost(child).inclusive));
-        if item != Tree::ROOT {
-            if own > 0 {
-                lines.extend([&path, " ", &own.to_string(), "\n"]);
-            }
-            path.push(';');
-        }
-        drawn.sort_by_key(|&child| tree.name(child));
-        pending.extend(drawn.into_iter().rev().map(|child| (child, path.len(), height + 1)));
+        path.push(';');
+        add(&mut pending, drawn, path.len(), height + 1);
     }
     lines
 }
@@ -106,13 +111,11 @@ fn inert(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::views::{Query, testing::profile};
+    use crate::export::Format;
+    use crate::views::testing::{export, profile};
 
     fn titles(paths: &[(&str, u64)]) -> Vec<String> {
-        let mut out = Vec::new();
-        write(&Tree::top_down(&profile(paths), &Query::default()), &mut out).unwrap();
-        let svg = String::from_utf8(out).unwrap();
+        let svg = export(&profile(paths), Default::default(), Format::Flamegraph);
         let mut titles: Vec<_> = svg
             .split("<title>")
             .skip(1)

@@ -2,52 +2,48 @@
 
 use std::io::{self, Write};
 
-use crate::views::{ItemId, Tree};
+use super::own_weight;
+use crate::views::{Item, View};
 
-/// Writes a line for each item that has a cost of its own.
-pub fn write(tree: &Tree, out: &mut dyn Write) -> io::Result<()> {
-    let mut lines = Vec::new();
-    // Sorting each item's own line and its callees' as two things among its siblings' puts whole lines
-    // in byte order without ever holding them all.
-    let mut expand = |pending: &mut Vec<(usize, String, Option<ItemId>)>, item, prefix| {
-        for &child in tree.children(item) {
-            let (label, cost) = (tree.label(child).replace(';', ":"), tree.cost(child));
-            if cost.exclusive > 0 {
-                lines.push((prefix, format!("{label} {}\n", cost.exclusive), None));
-            }
-            if cost.inclusive > cost.exclusive {
-                lines.push((prefix, label + ";", Some(child)));
-            }
+/// The length of the line so far, what comes next, and the items after that; none if it ends the line.
+type Piece = (usize, String, Vec<Item>);
+
+/// Writes a line for each item that has a weight of its own.
+pub fn write(view: &View, tops: Vec<Item>, out: &mut dyn Write) -> io::Result<()> {
+    // Sorting each item's own line and its children's as two things among its siblings' puts whole
+    // lines in byte order without ever holding them all.
+    let expand = |pending: &mut Vec<Piece>, items: Vec<Item>, prefix| {
+        let first = pending.len();
+        for item in items.iter().filter(|item| view.weight(item) > 0) {
+            let (name, children) = (view.name(item).replace(';', ":"), view.weighty_children(item));
+            let own = own_weight(view, item, &children);
+            pending.extend((own > 0).then(|| (prefix, format!("{name} {own}\n"), Vec::new())));
+            pending.extend((!children.is_empty()).then(|| (prefix, name + ";", children)));
         }
-        lines.sort_unstable();
-        pending.extend(lines.drain(..).rev());
+        pending[first..].sort_by(|a, b| b.1.cmp(&a.1));
     };
     let (mut pending, mut line) = (Vec::new(), String::new());
-    expand(&mut pending, Tree::ROOT, 0);
-    while let Some((prefix, text, callees_of)) = pending.pop() {
+    expand(&mut pending, tops, 0);
+    while let Some((prefix, text, children)) = pending.pop() {
         line.truncate(prefix);
         line.push_str(&text);
-        match callees_of {
-            Some(item) => expand(&mut pending, item, line.len()),
-            None => out.write_all(line.as_bytes())?,
+        if children.is_empty() {
+            out.write_all(line.as_bytes())?;
         }
+        expand(&mut pending, children, line.len());
     }
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::views::{Query, testing::profile};
+    use crate::export::Format;
+    use crate::views::testing::{export, profile};
 
     #[test]
     fn lines_are_in_byte_order_and_names_keep_no_separator() {
         let profile = profile(&[("f/g", 1), ("f2", 2), ("f", 3), ("f/[u8; 2]", 4)]);
-        let mut out = Vec::new();
-        write(&Tree::top_down(&profile, &Query::default()), &mut out).unwrap();
-        assert_eq!(
-            String::from_utf8(out).unwrap(),
-            "f 3000000\nf2 2000000\nf;[u8: 2] 4000000\nf;g 1000000\n"
-        );
+        let expected = "f 3000000\nf2 2000000\nf;[u8: 2] 4000000\nf;g 1000000\n";
+        assert_eq!(export(&profile, Default::default(), Format::Folded), expected);
     }
 }

@@ -1,7 +1,67 @@
 //! The outputs. Each only draws what [`views`](crate::views) computed.
 
 pub mod addresses;
-pub mod flamegraph;
-pub mod folded;
+mod flamegraph;
+mod folded;
 pub mod summary;
-pub mod text;
+mod table;
+mod text;
+
+use std::io::{self, Write};
+
+use crate::views::{Item, Query, View};
+
+/// A way to write a view.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    /// A tree for reading, in which items under this percentage of the total are summed up.
+    Text(f64),
+    /// A row for each item.
+    Csv,
+    /// The same rows.
+    Json,
+    /// A line for each path.
+    Folded,
+    /// An SVG image.
+    Flamegraph,
+}
+
+impl Format {
+    /// The percentage under which text sums items up, unless told otherwise.
+    pub const LEAST_PERCENT: f64 = 0.5;
+
+    /// The format that a file's extension stands for.
+    pub fn of_extension(extension: &str) -> Option<Self> {
+        let known = [
+            ("txt", Self::Text(Self::LEAST_PERCENT)),
+            ("csv", Self::Csv),
+            ("json", Self::Json),
+            ("folded", Self::Folded),
+            ("svg", Self::Flamegraph),
+        ];
+        known.into_iter().find(|(name, _)| extension.eq_ignore_ascii_case(name)).map(|(_, format)| format)
+    }
+
+    /// Changes a query so that it keeps apart only what this format can tell apart.
+    pub fn adapt(self, query: &mut Query) {
+        if matches!(self, Self::Folded | Self::Flamegraph) {
+            (query.selection.by_name, query.call_sites) = (true, false);
+        }
+    }
+
+    /// Writes `tops`, which are items of `view`, and everything below them.
+    pub fn write(self, view: &View, tops: Vec<Item>, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Text(least) => text::write(view, tops, least, out),
+            Self::Csv => table::write_csv(view, tops, out),
+            Self::Json => table::write_json(view, tops, out),
+            Self::Folded => folded::write(view, tops, out),
+            Self::Flamegraph => flamegraph::write(view, tops, out),
+        }
+    }
+}
+
+/// The part of an item's weight that none of `children` has.
+fn own_weight(view: &View, item: &Item, children: &[Item]) -> u64 {
+    children.iter().fold(view.weight(item), |own, child| own.saturating_sub(view.weight(child)))
+}

@@ -117,6 +117,7 @@ pub fn write_json(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         "machine": {"host": info.host, "kernel": info.kernel, "arch": info.arch, "cpus": info.cpus},
         "events": events.collect::<Vec<_>>(),
         "size": info.size,
+        "nodes": profile.cct.nodes().len(),
         "stack_window": quality.stack_window,
         "samples": quality.samples,
         "lost": quality.lost,

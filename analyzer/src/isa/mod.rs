@@ -2,11 +2,15 @@
 //! which is where control goes and what happens to pointers. Registers go by their DWARF numbers.
 
 mod aarch64;
+mod format;
 mod frames;
+mod loops;
 mod x86_64;
 
 use callgrove_format::arch::Arch;
+pub use format::text;
 pub use frames::{frame_record, is_coroutine_start, python_trampoline, signal_return};
+pub use loops::Loops;
 use smallvec::SmallVec;
 
 /// Where control goes after an instruction.

@@ -50,6 +50,10 @@ impl Elf {
         object::File::parse(self.bytes()).ok()
     }
 
+    pub fn is_64_bit(&self) -> bool {
+        self.parse().is_some_and(|file| file.is_64())
+    }
+
     pub fn build_id(&self) -> Option<&[u8]> {
         self.parse()?.build_id().ok().flatten().filter(|id| !id.is_empty())
     }

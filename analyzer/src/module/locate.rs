@@ -27,7 +27,7 @@ pub struct Search {
     pub debuginfod: Option<Arc<Debuginfod>>,
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
+pub fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 

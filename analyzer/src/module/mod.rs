@@ -1,6 +1,7 @@
 //! The binaries that processes mapped. Each is found and read at most once, when first needed,
 //! and shared by every process and worker.
 
+mod code;
 mod debuginfod;
 mod elf;
 mod go;

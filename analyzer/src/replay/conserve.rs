@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::state::{Counts, State};
 use super::sums::Accumulator;
-use crate::cct::{Site, Special, ThreadId};
+use crate::cct::{Bundle, Site, Special, ThreadId};
 use crate::ids::Id;
 use crate::metrics::MetricId;
 
@@ -25,7 +25,7 @@ pub fn fill_gaps(state: &State, damaged: bool, sums: &mut Accumulator) {
         let mut gaps = gaps(event, counts, &sums.sampled[index], handed_on, damaged);
         // The kernel goes on charging a process after its events are detached.
         if let (Some(charged), Some((_, counted)), "cpu-time") =
-            (state.end.as_ref().and_then(|end| end.charged_cpu_time), counts.total, event.name.as_str())
+            (state.end.as_ref().and_then(|end| end.charged_cpu_time), counts.total(), event.name.as_str())
         {
             gaps.push((None, Special::NotObserved, charged.saturating_sub(counted)));
         }
@@ -35,6 +35,7 @@ pub fn fill_gaps(state: &State, damaged: bool, sums: &mut Accumulator) {
                 sums.cct.root(Site::Special(special)),
             );
             sums.charge(thread, node, index, amount);
+            sums.bundles[thread.index()].unsampled.push((node, MetricId::at(index), amount));
             if index == 0 {
                 let unsampled = sums.quality.unsampled.entry(special).or_default();
                 *unsampled = unsampled.saturating_add(amount);
@@ -53,6 +54,13 @@ fn cap_surpluses(index: usize, event: &Event, counts: &Counts, sums: &mut Accumu
         if sampled.saturating_sub(count) > event.period / 10 {
             let removed =
                 sums.bundles[thread.index()].metrics.scale_down(MetricId::at(index), count, *sampled);
+            let samples = sums.bundles[thread.index()]
+                .samples
+                .iter_mut()
+                .filter(|sample| sample.metric.index() == index);
+            samples.for_each(|sample| {
+                sample.weight = (u128::from(sample.weight) * u128::from(count) / u128::from(*sampled)) as u64
+            });
             *sampled = sampled.saturating_sub(removed);
             if index == 0 {
                 sums.quality.total = sums.quality.total.saturating_sub(removed);
@@ -67,13 +75,40 @@ fn cap_surpluses(index: usize, event: &Event, counts: &Counts, sums: &mut Accumu
 fn ended_threads(event: &Event, counts: &Counts) -> BTreeMap<ThreadId, (u64, u64)> {
     let mut threads = BTreeMap::<_, (u64, u64)>::new();
     for &(_, thread, count) in
-        counts.ended.iter().filter(|ended| counts.total.is_some_and(|total| ended.0 <= total.0))
+        counts.ended.iter().filter(|ended| counts.total().is_some_and(|total| ended.0 <= total.0))
     {
         let (whole, remainder) = threads.entry(thread).or_default();
         (*whole, *remainder) =
             (whole.saturating_add(count), remainder.saturating_add(count % event.period.max(1)));
     }
     threads
+}
+
+/// At the time of each of the first event's totals, how much of it had gone unsampled so far.
+pub fn unsampled_through_time(state: &State, bundles: &[Bundle]) -> Vec<(u64, u64)> {
+    let mut totals: Vec<_> = state.counts[0]
+        .totals
+        .iter()
+        .map(|&(time, count)| (time.saturating_sub(state.run.start), count))
+        .collect();
+    totals.sort_unstable();
+    totals.dedup_by_key(|total| total.0);
+    let mut sampled = vec![0u64; totals.len() + 1];
+    for bundle in bundles {
+        let mut interval =
+            bundle.samples.first().map_or(0, |first| totals.partition_point(|total| total.0 < first.time));
+        for sample in bundle.samples.iter().filter(|sample| sample.metric.index() == 0) {
+            interval += totals[interval..].iter().take_while(|total| total.0 < sample.time).count();
+            sampled[interval] = sampled[interval].saturating_add(sample.weight);
+        }
+    }
+    let (mut so_far, mut gap) = (0u64, 0);
+    let step = |((time, count), sampled): ((u64, u64), u64)| {
+        so_far = so_far.saturating_add(sampled);
+        gap = count.saturating_sub(so_far).max(gap);
+        (time, gap)
+    };
+    totals.into_iter().zip(sampled).map(step).collect()
 }
 
 fn sum(values: impl IntoIterator<Item = u64>) -> u64 {
@@ -100,7 +135,7 @@ fn gaps(
     damaged: bool,
 ) -> Vec<Gap> {
     let period = event.period.max(1);
-    let (until, total) = counts.total.unwrap_or_default();
+    let (until, total) = counts.total().unwrap_or_default();
     let lost = |covered: bool| {
         sum(counts
             .lost
@@ -174,7 +209,7 @@ mod tests {
             Event { name: String::new(), unit: Unit::Nanoseconds, period: 100, user: true, kernel: false };
         let threads = || threads.iter().enumerate().map(|(index, thread)| (ThreadId::at(index), thread));
         let ended = threads().filter_map(|(id, thread)| Some((1, id, thread.0?))).collect();
-        let counts = Counts { total: Some((2, total)), ended, lost: vec![(1, lost)], throttled };
+        let counts = Counts { totals: vec![(2, total)], ended, lost: vec![(1, lost)], throttled };
         let mut by_node = BTreeMap::new();
         for (_, special, amount) in
             gaps(&event, &counts, &threads().map(|(id, thread)| (id, thread.1 * 100)).collect(), 0, false)

@@ -68,7 +68,15 @@ pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Syn
     let mut sums = unwind_all(&trace, &state, &modules, !settings.ignore_reads, progress);
     damage.append(&mut sums.damage);
     conserve::fill_gaps(&state, !damage.is_empty(), &mut sums);
-    let Accumulator { cct, bundles, mut quality, .. } = sums;
+    let Accumulator { cct, mut bundles, mut quality, .. } = sums;
+    bundles.par_iter_mut().for_each(|bundle| bundle.samples.sort_by_key(|sample| sample.time));
+    let mut info = run_info(&state, trace.size());
+    let last_samples = bundles.iter().filter_map(|bundle| bundle.samples.last());
+    info.duration = last_samples.map(|sample| sample.time.saturating_add(1)).fold(info.duration, u64::max);
+    for life in bundles.iter_mut().map(|bundle| &mut bundle.thread.life) {
+        *life = life.start.min(info.duration)..life.end.min(info.duration);
+    }
+    let unsampled = conserve::unsampled_through_time(&state, &bundles);
 
     progress(Progress::Naming);
     let symbols = Symbols::resolve(&cct, &modules, &state.kernel_symbols, &state.jit_names);
@@ -91,13 +99,15 @@ pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Syn
         .fold(0, u64::saturating_add);
     quality.lost_mappings = state.lost_mappings;
     Ok(Profile {
-        info: run_info(&state, trace.size()),
+        info,
+        unsampled,
         metrics: metrics(&state),
         cct,
         bundles,
         symbols,
         quality,
         modules,
+        ..Profile::default()
     })
 }
 

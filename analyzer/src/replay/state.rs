@@ -20,12 +20,18 @@ use crate::text::printable;
 /// What the counters and the kernel said about one event. Each list begins its entries with their time.
 #[derive(Clone, Default)]
 pub struct Counts {
-    /// The last total.
-    pub total: Option<(u64, u64)>,
+    pub totals: Vec<(u64, u64)>,
     /// The final counts of threads, one for each CPU that they ran on.
     pub ended: Vec<(u64, ThreadId, u64)>,
     pub lost: Vec<(u64, u64)>,
     pub throttled: u64,
+}
+
+impl Counts {
+    /// The last total.
+    pub fn total(&self) -> Option<(u64, u64)> {
+        self.totals.last().copied()
+    }
 }
 
 pub struct State {
@@ -105,7 +111,12 @@ impl State {
 
     fn apply(&mut self, record: Record) {
         match record {
-            Record::Run(_) | Record::Exit(_) => {}
+            Record::Run(_) => {}
+            Record::Exit(exit) => {
+                let thread = self.thread(exit.task, exit.time);
+                let life = &mut self.threads[thread.index()].life;
+                life.end = exit.time.saturating_sub(self.run.start).max(life.start);
+            }
             Record::End(end) => (self.last_time, self.end) = (end.time, Some(end)),
             Record::Fork(fork) => {
                 let parent = self
@@ -122,7 +133,8 @@ impl State {
                 let thread = &mut self.threads[thread.index()];
                 thread.name = printable(&name.name);
                 if name.exec {
-                    thread.process = thread.name.clone();
+                    // Another thread that calls `exec` takes on the id of the first, which has ended.
+                    (thread.process, thread.life.end) = (thread.name.clone(), u64::MAX);
                     self.spaces.begin(name.task.pid, name.time, None);
                 }
             }
@@ -147,7 +159,7 @@ impl State {
             Record::Total(total) => {
                 self.last_time = self.last_time.max(total.time);
                 if let Some(counts) = self.counts.get_mut(usize::from(total.event)) {
-                    counts.total = Some((total.time, total.count));
+                    counts.totals.push((total.time, total.count));
                 }
             }
             Record::Vdso(vdso) => self.vdso = Some(vdso.image),
@@ -160,7 +172,12 @@ impl State {
 
     fn begin_thread(&mut self, task: Task, time: u64, names: Thread) -> ThreadId {
         let thread = ThreadId::at(self.threads.len());
-        self.threads.push(Thread { pid: task.pid, tid: task.tid, ..names });
+        self.threads.push(Thread {
+            pid: task.pid,
+            tid: task.tid,
+            life: time.saturating_sub(self.run.start)..u64::MAX,
+            ..names
+        });
         self.by_tid.begin(task.tid, time, thread);
         thread
     }

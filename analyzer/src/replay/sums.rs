@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::deep::{AnchorId, Anchors, Ballot};
 use super::samples::{Piece, Unwound};
 use super::state::State;
-use crate::cct::{Bundle, Cct, NodeId, Site, Special, Thread, ThreadId};
+use crate::cct::{Bundle, Cct, NodeId, Sample, Site, Special, Thread, ThreadId};
 use crate::ids::Id;
 use crate::metrics::MetricId;
 use crate::quality::{Cause, Quality};
@@ -50,7 +50,7 @@ impl<'a> Accumulator<'a> {
     /// The bundle of a thread that the state chunks do not mention.
     pub fn stranger(&mut self, task: Task) -> ThreadId {
         *self.strangers.entry(task).or_insert_with(|| {
-            let thread = Thread { pid: task.pid, tid: task.tid, ..Thread::default() };
+            let thread = Thread { pid: task.pid, tid: task.tid, life: 0..u64::MAX, ..Thread::default() };
             self.bundles.push(Bundle { thread, ..Bundle::default() });
             ThreadId::at(self.bundles.len() - 1)
         })
@@ -108,10 +108,17 @@ impl<'a> Accumulator<'a> {
         let event = usize::from(sample.event);
         self.charge(thread, sample.node, event, sample.weight);
         self.bundles[thread.index()].metrics.increment(sample.node, MetricId::at(self.sampled.len()), 1);
-        if self.state.counts[event].total.is_some_and(|(until, _)| sample.time <= until) {
+        if self.state.counts[event].total().is_some_and(|(until, _)| sample.time <= until) {
             let sampled = self.sampled[event].entry(thread).or_default();
             *sampled = sampled.saturating_add(sample.weight);
         }
+        let (time, metric) = (sample.time.saturating_sub(self.state.run.start), MetricId::at(event));
+        self.bundles[thread.index()].samples.push(Sample {
+            time,
+            weight: sample.weight,
+            node: sample.node,
+            metric,
+        });
         self.quality.samples += 1;
         if let Some(cause) = sample.partial {
             let refused = cause == Cause::TooDeep && self.state.unreadable.contains(&sample.task.pid);

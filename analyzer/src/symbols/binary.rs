@@ -29,6 +29,24 @@ enum Name<'a> {
     Unnamed(u64),
 }
 
+impl Name<'_> {
+    fn readable(&self, module: &str) -> String {
+        match *self {
+            Self::Symbol(name) => demangle::readable(name),
+            Self::Stub(name) => demangle::readable(demangle::without_clone_suffix(name).0) + "@plt",
+            Self::Unnamed(start) => format!("{module}+{start:#x}"),
+        }
+    }
+}
+
+impl Module {
+    /// The name of the function at `address`, from symbols alone.
+    pub fn name_at(&self, address: LinkAddress) -> String {
+        let symbol = self.symbols().find(self, address).map(|symbol| Name::Symbol(symbol.name));
+        symbol.unwrap_or_else(|| without_symbol(self, address)).readable(&self.name())
+    }
+}
+
 pub fn name_sites(module: &Module, sites: &[(FileOffset, SiteId)]) -> Named {
     let storage = Storage::default();
     let table = module.symbols();
@@ -69,11 +87,8 @@ pub fn name_sites(module: &Module, sites: &[(FileOffset, SiteId)]) -> Named {
     let sites = sites.iter().map(frames_of).collect();
 
     let module_name = module.name();
-    let readable = |(name, scope): (Name, Option<&str>)| match name {
-        Name::Symbol(name) => (demangle::readable(name), scope.map(str::to_owned)),
-        Name::Stub(name) => (demangle::readable(demangle::without_clone_suffix(name).0) + "@plt", None),
-        Name::Unnamed(start) => (format!("{module_name}+{start:#x}"), None),
-    };
+    let readable =
+        |(name, scope): (Name, Option<&str>)| (name.readable(&module_name), scope.map(str::to_owned));
     Named {
         functions: functions.into_values().into_par_iter().map(readable).collect(),
         files: files.into_values().into_iter().map(|file| printable(file.as_bytes())).collect(),

@@ -4,6 +4,7 @@ mod binary;
 mod declaration;
 mod demangle;
 mod dwarf;
+mod loops;
 mod plt;
 mod table;
 
@@ -69,6 +70,8 @@ pub enum Link {
     Inlined,
     /// The compiler split it off its function, so a call from that function is no call in the source.
     Part,
+    /// It is no function, but a loop of the one above it.
+    Loop,
 }
 
 /// A function at one of a site's levels of inlining.
@@ -83,7 +86,7 @@ pub struct Frame {
 }
 
 /// The frames of every site of a tree.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Symbols {
     functions: Interner<FunctionId, Function>,
     texts: Interner<TextId, String>,
@@ -181,34 +184,55 @@ impl Symbols {
         let named: Vec<_> =
             jobs.map(|(module, sites)| (module, sites, binary::name_sites(module, sites))).collect();
         for (module, sites, named) in named {
-            let origin = Origin::User(symbols.add_text(module.name()));
-            let files: Vec<_> = named.files.into_iter().map(|file| symbols.add_text(file)).collect();
-            let add = |(name, scope): (String, Option<String>)| {
-                let scope = scope.map(|scope| symbols.add_text(scope));
-                symbols.add_function(Function { name, origin, scope })
-            };
-            let functions: Vec<_> = named.functions.into_iter().map(add).collect();
-            for (&(_, site), frames) in sites.iter().zip(named.sites) {
-                let mut frames: SmallVec<[Frame; 8]> = frames
-                    .into_iter()
-                    .map(|Frame { function, location, link }| Frame {
-                        function: functions[function.index()],
-                        location: location.map(|at| Location { file: files[at.file.index()], ..at }),
-                        link,
-                    })
-                    .collect();
-                // GCC describes the part that it splits off as the function inlined into itself.
-                if let [outer, inner, ..] = &mut frames[..]
-                    && outer.link == Link::Part
-                    && outer.function == inner.function
-                {
-                    outer.location = inner.location;
-                    frames.remove(1);
-                }
+            for (&(_, site), frames) in sites.iter().zip(symbols.adopt(module, named)) {
                 symbols.set_frames(site, frames);
             }
         }
         symbols
+    }
+
+    /// Adds a module's functions and files, and returns the frames of its sites with their ids here.
+    fn adopt(&mut self, module: &Module, named: binary::Named) -> Vec<SmallVec<[Frame; 2]>> {
+        let origin = Origin::User(self.add_text(module.name()));
+        let files: Vec<_> = named.files.into_iter().map(|file| self.add_text(file)).collect();
+        let add = |(name, scope): (String, Option<String>)| {
+            let scope = scope.map(|scope| self.add_text(scope));
+            self.add_function(Function { name, origin, scope })
+        };
+        let (functions, mut sites): (Vec<_>, _) =
+            (named.functions.into_iter().map(add).collect(), named.sites);
+        for frames in &mut sites {
+            for frame in frames.iter_mut() {
+                frame.function = functions[frame.function.index()];
+                frame.location = frame.location.map(|at| Location { file: files[at.file.index()], ..at });
+            }
+            // GCC describes the part that it splits off as the function inlined into itself.
+            if let [outer, inner, ..] = &mut frames[..]
+                && outer.link == Link::Part
+                && outer.function == inner.function
+            {
+                outer.location = inner.location;
+                frames.remove(1);
+            }
+        }
+        sites
+    }
+
+    /// Whether any site has a source line.
+    pub fn has_lines(&self) -> bool {
+        self.frames.iter().any(|frame| frame.location.is_some())
+    }
+
+    /// By function, the file that most of its sites are in.
+    pub fn home_files(&self) -> Vec<Option<TextId>> {
+        let mut leaders = vec![(None, 0u32); self.functions.len()];
+        for frame in self.frames.iter().filter(|frame| frame.location.is_some()) {
+            let ((leader, lead), file) =
+                (&mut leaders[frame.function.index()], frame.location.map(|at| at.file));
+            (*leader, *lead) =
+                if *lead == 0 || *leader == file { (file, *lead + 1) } else { (*leader, *lead - 1) };
+        }
+        leaders.into_iter().map(|(file, _)| file).collect()
     }
 }
 

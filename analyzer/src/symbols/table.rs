@@ -14,6 +14,8 @@ const NESTING: usize = 16;
 /// The symbol that covers an address.
 pub struct Symbol<'a> {
     pub start: LinkAddress,
+    /// Zero if unknown.
+    pub size: u64,
     /// Mangled, but without a version or a clone's suffix.
     pub name: &'a [u8],
     /// The source file, if the name means something only there.
@@ -100,7 +102,7 @@ impl SymbolTable {
             };
             let file = Some(text(entry, entry.file))
                 .filter(|file| !file.is_empty() && demangle::may_be_static(name));
-            (entry, Symbol { start: LinkAddress(entry.address), name, file, is_part })
+            (entry, Symbol { start: LinkAddress(entry.address), size: entry.size, name, file, is_part })
         });
         let best = aliases.min_by_key(|(entry, symbol)| {
             (entry.size == 0, demangle::obscurity(symbol.name), !entry.global, symbol.name.len(), symbol.name)

@@ -1,26 +1,32 @@
 //! Takes the terminal, and gives it back whatever happens: a quit, a panic, a signal or Ctrl-Z.
 
 use std::io::{self, BufWriter, Stdout, stdout};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
 use crossterm::cursor::Show;
-use crossterm::event::{self, Event};
+use crossterm::event::{self, DisableMouseCapture, Event};
 use crossterm::execute;
+use crossterm::style::Print;
 use crossterm::terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode};
 use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, c_int};
 use ratatui::backend::CrosstermBackend;
 use ratatui::{Frame, Terminal};
 use signal_hook::iterator::Signals;
 
+/// crossterm's own request also reports every move of the mouse, which would keep an idle view busy.
+const CLICKS_AND_DRAGS: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
+
 pub enum Input {
     Event(io::Result<Event>),
     Signal(c_int),
+    Painted(super::syntax::Block),
 }
 
 pub struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
     inputs: Receiver<Input>,
+    sender: Sender<Input>,
 }
 
 impl Screen {
@@ -32,14 +38,22 @@ impl Screen {
             report(panic);
         }));
         let (keys, inputs) = mpsc::channel();
-        let screen =
-            Self { terminal: Terminal::new(CrosstermBackend::new(BufWriter::new(stdout())))?, inputs };
+        let screen = Self {
+            terminal: Terminal::new(CrosstermBackend::new(BufWriter::new(stdout())))?,
+            inputs,
+            sender: keys.clone(),
+        };
         take()?;
         let signalled = keys.clone();
         thread::Builder::new()
             .spawn(move || signals.forever().try_for_each(|signal| signalled.send(Input::Signal(signal))))?;
         thread::Builder::new().spawn(move || while keys.send(Input::Event(event::read())).is_ok() {})?;
         Ok(screen)
+    }
+
+    /// A way for other threads to wake the main loop.
+    pub fn sender(&self) -> Sender<Input> {
+        self.sender.clone()
     }
 
     pub fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> io::Result<()> {
@@ -69,13 +83,13 @@ impl Drop for Screen {
 
 fn take() -> io::Result<()> {
     enable_raw_mode()?;
-    execute!(stdout(), EnterAlternateScreen)
+    execute!(stdout(), EnterAlternateScreen, Print(CLICKS_AND_DRAGS))
 }
 
 /// There is nothing more to do if this fails: the terminal is gone.
 fn give_back() {
     if crossterm::terminal::is_raw_mode_enabled().unwrap_or(true) {
-        let _ = execute!(stdout(), LeaveAlternateScreen, Show);
+        let _ = execute!(stdout(), DisableMouseCapture, LeaveAlternateScreen, Show);
         let _ = disable_raw_mode();
     }
 }

@@ -1,33 +1,37 @@
 //! Views: pure functions from a profile and a query to rows. Every output and the terminal share them.
 //!
+//! A [`Selection`] makes a [`Scope`]: the selected call paths, written out frame by frame. Every
+//! [`View`] is a way of grouping those frames into [`Item`]s, one level at a time and only when asked.
 //! Each sample's cost is counted exactly once, so every view of a selection has the same total.
 
+mod columns;
+mod derive;
+mod item;
+mod listing;
+mod names;
 mod outline;
+mod preorder;
+mod query;
+mod scope;
+mod select;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
+mod threads;
+mod timeline;
 mod tree;
+mod view;
 
-pub use outline::{Outline, Row};
-pub use tree::{Cost, Item, ItemId, Tree};
-
-use crate::ids::Id;
-use crate::metrics::MetricId;
-
-/// What to show of a profile.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Query {
-    /// What to weigh and sort by.
-    pub metric: MetricId,
-    /// Whether inlined functions are frames.
-    pub inlined: bool,
-    /// Whether functions of one name in different binaries are one. Outputs that show only names need this.
-    pub by_name: bool,
-}
-
-impl Default for Query {
-    fn default() -> Self {
-        Self { metric: MetricId::at(0), inlined: true, by_name: false }
-    }
-}
+pub use columns::{Column, Quantity};
+pub use derive::Derived;
+pub use item::{Cost, Item};
+pub use listing::{Listing, ListingRow};
+pub use names::shorten;
+pub use outline::{Outline, Row, RowKind};
+pub(crate) use preorder::Preorder;
+pub use query::{Filter, Grouping, Pattern, Query, Selection, ViewKind, parse_time_range};
+pub use scope::{Bookmark, InstanceId, LabelId, Scope};
+pub use timeline::{Cell, Timeline};
+pub use tree::{Tree, TreeId};
+pub use view::View;

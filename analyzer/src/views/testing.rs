@@ -1,45 +1,90 @@
 //! Profiles written out as call paths, for tests.
 
+use std::rc::Rc;
+
 use callgrove_format::address::Address;
 use callgrove_format::record::Unit;
 
-use crate::cct::{Bundle, Site};
+use super::{Query, Scope, View};
+use crate::cct::{Bundle, Sample, Site, Thread};
+use crate::export::Format;
 use crate::ids::{Id, Interner};
 use crate::metrics::{Kind, Metric, MetricId};
 use crate::profile::Profile;
-use crate::symbols::{Frame, Function, Link, Origin, TextId};
+use crate::sources::Sources;
+use crate::symbols::{Frame, Function, Link, Location, Origin, TextId};
 
-/// Frames are separated by `/`. `+name` is inlined, `~name` is a part, `name@file` is static.
-/// Each path is one thread's, and has one sample for each millisecond.
+pub const MS: u64 = 1_000_000;
+
+/// One thread that runs each path for so many milliseconds. See [`threaded`].
 pub fn profile(paths: &[(&str, u64)]) -> Profile {
+    threaded(&[("app", 0, paths)])
+}
+
+/// A thread's name, the millisecond at which it starts, and its paths.
+pub type Script<'a> = (&'a str, u64, &'a [(&'a str, u64)]);
+
+/// Frames are separated by `/`. `+name` is inlined, `~name` is a part, `name@file` is static, and
+/// `name:7` is at line 7 of `app.c`. There is a sample for each millisecond, up to a thousand a path.
+pub fn threaded(threads: &[Script]) -> Profile {
     let metric = |name: &str, unit| Metric { name: name.to_owned(), unit, kind: Kind::Cost };
     let metrics = vec![metric("cpu-time", Unit::Nanoseconds), metric("samples", Unit::Count)];
     let mut profile = Profile { metrics, ..Profile::default() };
-    let origin = Origin::User(profile.symbols.add_text("app".to_owned()));
+    let [module, file] = ["app", "/src/app.c"].map(|text| profile.symbols.add_text(text.to_owned()));
     let mut distinct = Interner::<TextId, &str>::default();
-    for &(path, milliseconds) in paths {
-        let mut node = profile.cct.root(Site::ProgramStart);
-        profile.symbols.set_frames(profile.cct.node(node).site, []);
-        for frame in path.split('/') {
-            let site = profile.cct.site_id(Site::Kernel(Address(distinct.intern(frame).index() as u64)));
-            node = profile.cct.child(node, site);
-            let link = [('+', Link::Inlined), ('~', Link::Part)]
-                .into_iter()
-                .find(|&(mark, _)| frame.starts_with(mark));
-            let mut words = frame.trim_start_matches(['+', '~']).split('@').map(str::to_owned);
-            let (name, scope) =
-                (words.next().unwrap(), words.next().map(|file| profile.symbols.add_text(file)));
-            let function = profile.symbols.add_function(Function { name, origin, scope });
-            profile.symbols.set_frames(
-                site,
-                [Frame { function, location: None, link: link.map_or(Link::Called, |found| found.1) }],
-            );
+    let root = profile.cct.root(Site::ProgramStart);
+    profile.symbols.set_frames(profile.cct.node(root).site, []);
+    for (&(name, start, paths), tid) in threads.iter().zip(100..) {
+        let (mut bundle, mut time) = (Bundle::default(), start * MS);
+        for &(path, milliseconds) in paths {
+            let mut node = root;
+            for frame in path.split('/') {
+                let site = profile.cct.site_id(Site::Kernel(Address(distinct.intern(frame).index() as u64)));
+                node = profile.cct.child(node, site);
+                let link = [('+', Link::Inlined), ('~', Link::Part)]
+                    .into_iter()
+                    .find(|&(mark, _)| frame.starts_with(mark));
+                let numbered = frame
+                    .rsplit_once(':')
+                    .and_then(|(name, line)| Some((name, Location { file, line: line.parse().ok()? })));
+                let mut words = numbered
+                    .map_or(frame, |found| found.0)
+                    .trim_start_matches(['+', '~'])
+                    .split('@')
+                    .map(str::to_owned);
+                let (name, scope) =
+                    (words.next().unwrap(), words.next().map(|file| profile.symbols.add_text(file)));
+                let function =
+                    profile.symbols.add_function(Function { name, origin: Origin::User(module), scope });
+                let (location, link) =
+                    (numbered.map(|found| found.1), link.map_or(Link::Called, |found| found.1));
+                profile.symbols.set_frames(site, [Frame { function, location, link }]);
+            }
+            bundle.metrics.increment(node, MetricId::at(0), milliseconds * MS);
+            bundle.metrics.increment(node, MetricId::at(1), milliseconds);
+            let sample = |at| Sample { time: time + at * MS, weight: MS, node, metric: MetricId::at(0) };
+            bundle.samples.extend((0..milliseconds.min(1000)).map(sample));
+            time += milliseconds * MS;
+            profile.quality.samples += milliseconds;
         }
-        let mut bundle = Bundle::default();
-        bundle.metrics.increment(node, MetricId::at(0), milliseconds * 1_000_000);
-        bundle.metrics.increment(node, MetricId::at(1), milliseconds);
+        bundle.thread = Thread {
+            pid: 100,
+            tid,
+            name: name.to_owned(),
+            process: "app".to_owned(),
+            life: start * MS..time,
+        };
+        profile.info.duration = profile.info.duration.max(time);
         profile.bundles.push(bundle);
-        profile.quality.samples += milliseconds;
     }
+    profile.quality.total = profile.quality.samples * MS;
     profile
+}
+
+pub fn export(profile: &Profile, mut query: Query, format: Format) -> String {
+    format.adapt(&mut query);
+    let (sources, mut out) = (Sources::default(), Vec::new());
+    let view = View::new(Rc::new(Scope::new(profile, &query.selection)), query, &sources);
+    format.write(&view, view.children(&view.root()), &mut out).unwrap();
+    String::from_utf8(out).unwrap()
 }

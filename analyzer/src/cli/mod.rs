@@ -1,0 +1,145 @@
+//! The command line of `analyze`.
+
+mod options;
+
+use std::env;
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bytesize::ByteSize;
+use clap::Parser;
+use indicatif::{ProgressBar, ProgressStyle};
+use options::{Options, Output};
+
+use crate::export::{Format, addresses, summary};
+use crate::module::{Debuginfod, Search};
+use crate::profile::Profile;
+use crate::replay::{self, Progress, Settings};
+use crate::sources::Sources;
+use crate::tui;
+use crate::views::{Query, Scope, View};
+
+/// Runs `analyze` with the process's arguments.
+pub fn main() -> ExitCode {
+    match run(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader, such as `head`, has seen enough.
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            say(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn say(message: &str) {
+    let _ = writeln!(io::stderr(), "analyze: {message}");
+}
+
+fn run(options: &Options) -> Result<()> {
+    let (kind, on_terminal) = (options.output(), io::stdout().is_terminal());
+    let default_file = (kind == Some(Output::View(Format::Flamegraph)) && on_terminal)
+        .then_some(Path::new("flamegraph.svg"));
+    let file = options.file.as_deref().or(default_file);
+    if let Some(file) = file.filter(|file| same_file(file, &options.input)) {
+        bail!("{} is the input; name another file with -o", file.display());
+    }
+    // Freeing a large profile would only delay the exit.
+    let profile = &*Box::leak(Box::new(load(options)?));
+    let (query, sources) = (options.query(profile)?, Sources::new(options.source_map.clone()));
+    if kind != Some(Output::Summary) || file.is_some() {
+        profile.quality.warnings().iter().for_each(|warning| say(warning));
+    }
+    if kind.is_none() && file.is_none() && on_terminal && tui::is_supported() {
+        return tui::run(profile, &sources, query).context("the terminal failed; use --text");
+    }
+
+    let write = |out: &mut dyn Write| {
+        let mut out = BufWriter::with_capacity(1 << 16, out);
+        match kind.unwrap_or(Output::View(Format::Text(options.min_percent))) {
+            Output::View(format) => write_view(profile, &sources, query, format, &mut out),
+            Output::Addresses => {
+                addresses::write(&Scope::new(profile, &query.selection), query.metric, &mut out)
+            }
+            Output::Summary => summary::write(profile, &mut out),
+            Output::SummaryJson => summary::write_json(profile, &mut out),
+        }?;
+        out.flush()
+    };
+    let Some(path) = file else { return write(&mut io::stdout().lock()).context("cannot write to stdout") };
+    let written = File::create(path).and_then(|mut file| write(&mut file));
+    written
+        .map_err(|error| anyhow!("cannot write {}: {error}; choose another place with -o", path.display()))?;
+    if options.file.is_none() {
+        say(&format!("wrote {}; open it in a browser", path.display()));
+    }
+    Ok(())
+}
+
+fn write_view(
+    profile: &Profile,
+    sources: &Sources,
+    mut query: Query,
+    format: Format,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    format.adapt(&mut query);
+    let view = View::new(Rc::new(Scope::new(profile, &query.selection)), query, sources);
+    if view.total() == 0 && !view.scope.selection.filters.is_empty() {
+        say("nothing passes the filters");
+    }
+    format.write(&view, view.children(&view.root()), out)
+}
+
+fn same_file(first: &Path, second: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(first).is_some_and(|first| Some(first) == identity(second))
+}
+
+fn search(options: &Options, bar: ProgressBar) -> Search {
+    let cache = callgrove_format::identity::cache_folder(None);
+    let downloads = env::var_os("DEBUGINFOD_CACHE_PATH")
+        .map(PathBuf::from)
+        .or(cache.as_ref().map(|cache| cache.with_file_name("debuginfod_client")));
+    let report = Box::new(move |module: &str, arrived, size: Option<u64>| {
+        let size = size.map(|size| format!(" of {}", ByteSize(size))).unwrap_or_default();
+        bar.set_message(format!("asking debuginfod about {module}: {}{size}", ByteSize(arrived)));
+    });
+    let urls = env::var("DEBUGINFOD_URLS").unwrap_or_default();
+    Search {
+        caches: cache.into_iter().collect(),
+        sysroot: options.sysroot.clone(),
+        folders: options.symbols.clone(),
+        debuginfod: Debuginfod::new(&urls, downloads, options.debuginfod_limit, report).map(Arc::new),
+    }
+}
+
+fn load(options: &Options) -> Result<Profile> {
+    let input = &options.input;
+    let bar = ProgressBar::new_spinner()
+        .with_style(ProgressStyle::with_template("{spinner} {msg} (Ctrl-C cancels)")?);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(100));
+    }
+    let progress = |progress| match progress {
+        Progress::Unwinding(done, all) => bar.set_message(format!("unwinding stacks: {}%", 100 * done / all)),
+        Progress::Naming => bar.set_message("naming code"),
+    };
+    let settings = Settings { search: search(options, bar.clone()), ignore_reads: options.no_stack_reads };
+    let profile = replay::load(input, &settings, &progress);
+    bar.finish_and_clear();
+    profile.with_context(|| format!("cannot read {}", input.display()))
+}

@@ -1,0 +1,124 @@
+//! Applies the filters that choose samples: by thread, by time, and by the frames that they have.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use indexmap::IndexMap;
+
+use super::{Filter, Grouping, Pattern, Selection};
+use crate::cct::{NodeId, Site, Special, Thread, ThreadId};
+use crate::ids::Id;
+use crate::metrics::MetricId;
+use crate::profile::Profile;
+use crate::symbols::Symbols;
+
+impl Selection {
+    /// The threads that pass.
+    pub(super) fn threads<'a>(
+        &'a self,
+        profile: &'a Profile,
+    ) -> impl Iterator<Item = (ThreadId, &'a Thread)> {
+        let named = |pattern: &Pattern, name: &str, id: u32| {
+            id != 0 && (pattern.matches(name) || pattern.as_str() == id.to_string())
+        };
+        let all =
+            profile.bundles.iter().enumerate().map(|(index, bundle)| (ThreadId::at(index), &bundle.thread));
+        all.filter(move |(id, thread)| {
+            self.filters.iter().all(|filter| match filter {
+                Filter::Thread(pattern) => named(pattern, &thread.name, thread.tid),
+                Filter::Process(pattern) => named(pattern, &thread.process, thread.pid),
+                Filter::Picked(picked) => picked.contains(id),
+                _ => true,
+            })
+        })
+    }
+
+    /// Those threads, in the groups whose paths are kept apart, with each group's name.
+    pub(super) fn groups(
+        &self,
+        profile: &Profile,
+        by: Option<Grouping>,
+    ) -> Vec<(Option<String>, Vec<ThreadId>)> {
+        let mut groups = IndexMap::<_, (_, Vec<_>)>::new();
+        for (id, thread) in self.threads(profile) {
+            let key = by.map(|by| if by == Grouping::Thread { id.index() } else { thread.pid as usize });
+            let name =
+                || by.map(|by| if by == Grouping::Thread { thread.label() } else { thread.process_label() });
+            groups.entry(key).or_insert_with(|| (name(), Vec::new())).1.push(id);
+        }
+        groups.into_values().collect()
+    }
+
+    /// The threads that were picked, if any were.
+    pub fn picked(&self) -> Option<&BTreeSet<ThreadId>> {
+        self.filters
+            .iter()
+            .find_map(|filter| if let Filter::Picked(threads) = filter { Some(threads) } else { None })
+    }
+
+    /// The times that pass, if not all do.
+    pub fn time(&self) -> Option<Range<u64>> {
+        let ranges = self
+            .filters
+            .iter()
+            .filter_map(|filter| if let Filter::Time(range) = filter { Some(range.clone()) } else { None });
+        ranges.reduce(|both, range| both.start.max(range.start)..both.end.min(range.end))
+    }
+
+    /// By rank, whether a path passes `--focus` and `--ignore`; `None` if all do.
+    pub(super) fn kept_paths(&self, profile: &Profile, symbols: &Symbols) -> Option<Vec<bool>> {
+        let mut kept = None::<Vec<bool>>;
+        for filter in &self.filters {
+            let (Filter::Focus(pattern) | Filter::Ignore(pattern)) = filter else { continue };
+            let functions: Vec<_> =
+                symbols.functions().map(|(_, function)| pattern.matches(&function.name)).collect();
+            let matches =
+                |(site, _)| symbols.frames(site).iter().any(|frame| functions[frame.function.index()]);
+            let (sites, nodes): (Vec<_>, _) =
+                (profile.cct.sites().map(matches).collect(), &profile.preorder().nodes);
+            let (mut matched, wanted) = (vec![false; nodes.len()], matches!(filter, Filter::Focus(_)));
+            let kept = kept.get_or_insert_with(|| vec![true; nodes.len()]);
+            for (rank, &(parent, site)) in nodes.iter().enumerate() {
+                matched[rank] = matched[parent as usize] || sites[site.index()];
+                kept[rank] &= matched[rank] == wanted;
+            }
+        }
+        kept
+    }
+}
+
+/// Gives `take` a thread's costs within `time`, or all of them.
+#[inline]
+pub fn each_cost(
+    profile: &Profile,
+    thread: ThreadId,
+    time: Option<&Range<u64>>,
+    mut take: impl FnMut(NodeId, MetricId, u64),
+) {
+    let bundle = &profile.bundles[thread.index()];
+    let Some(time) = time else {
+        return bundle.metrics.iter().for_each(|(node, metric, value)| take(node, metric, value));
+    };
+    let counter = profile.sample_counter();
+    for sample in bundle.samples_in(time) {
+        take(sample.node, sample.metric, sample.weight);
+        take(sample.node, counter, 1);
+    }
+    // Costs with no samples have no exact times. A thread's last moments are at its end, and the
+    // rest is spread over its life as the whole run's unsampled time is.
+    let life = &bundle.thread.life;
+    for &(node, metric, value) in &bundle.unsampled {
+        let at_end = bundle.thread.pid != 0
+            && profile.cct.site(profile.cct.node(node).site) == Site::Special(Special::TooShort);
+        let by = |time: u64| match time {
+            _ if time >= life.end => value,
+            _ if at_end || time <= life.start => 0,
+            _ => (value as f64 * profile.unsampled_by(life, time)) as u64,
+        };
+        let before = |time| if time == 0 { 0 } else { by(time) };
+        let part = before(time.end).saturating_sub(before(time.start));
+        if part > 0 {
+            take(node, metric, part);
+        }
+    }
+}
