@@ -11,7 +11,7 @@ use crate::metrics::{Metric, MetricId};
 use crate::module::Module;
 use crate::quality::Quality;
 use crate::symbols::Symbols;
-use crate::views::Preorder;
+use crate::views::{NodeCosts, Preorder};
 
 /// A recording, unwound and named.
 #[derive(Default)]
@@ -33,6 +33,8 @@ pub struct Profile {
     /// At some times of the recording, how much of the first event had gone unsampled so far.
     pub(crate) unsampled: Vec<(u64, u64)>,
     pub(crate) preorder: OnceLock<Preorder>,
+    /// The costs of all threads together, which most selections start from.
+    pub(crate) all_costs: OnceLock<NodeCosts>,
     pub(crate) with_loops: OnceLock<Symbols>,
 }
 

@@ -57,6 +57,8 @@ pub struct App<'p> {
     /// Whether the threads tab shows everything, and not only the selected function.
     pub all_threads: bool,
     pub scope: Rc<Scope<'p>>,
+    /// Kept because undoing, and leaving a tab that has a scope of its own, go back to it.
+    previous_scope: Option<Rc<Scope<'p>>>,
     pub pane: Pane<'p>,
     /// The selected function, which a change of tab or query keeps.
     pub mark: Option<Bookmark>,
@@ -102,6 +104,7 @@ impl<'p> App<'p> {
             flat,
             all_threads: false,
             scope,
+            previous_scope: None,
             pane: Pane::Info,
             mark: None,
             detail: Detail::default(),
@@ -172,8 +175,14 @@ impl<'p> App<'p> {
         let query = self.tab_query();
         let old = std::mem::replace(&mut self.pane, Pane::Info);
         if query.selection != self.scope.selection {
-            self.scope = Rc::new(Scope::new(self.profile, &query.selection));
-            self.hottest = self.scope.hottest(query.metric);
+            let kept = self.previous_scope.take().filter(|scope| scope.selection == query.selection);
+            let scope = kept.unwrap_or_else(|| Rc::new(Scope::new(self.profile, &query.selection)));
+            let paths = &*scope;
+            (self.hottest, _) = rayon::join(
+                || paths.hottest(query.metric),
+                || paths.instances_of(paths.label_of(Scope::ROOT)),
+            );
+            self.previous_scope = Some(std::mem::replace(&mut self.scope, scope));
         }
         self.search = self.search.take().map(|search| search.again(&self.scope, query.metric));
         self.detail.forget();

@@ -1,7 +1,7 @@
 //! The pane that follows the selection: its source, its instructions, or its callers and callees.
 
 use super::tree_pane::TreePane;
-use crate::views::{Item, Listing, TreeId};
+use crate::views::{LabelId, Listing, TreeId};
 
 /// From this width on the pane goes beside the tree, and shows the source unless told otherwise.
 pub const BESIDE_FROM: u16 = 130;
@@ -16,7 +16,7 @@ pub enum DetailKind {
 pub enum Content {
     Listing(Listing),
     /// The callers and the callees.
-    Calls([Vec<Item>; 2]),
+    Calls([Vec<(LabelId, u64)>; 2]),
 }
 
 #[derive(Default)]

@@ -28,6 +28,8 @@ pub struct Listing {
     pub instructions: Vec<(u64, String)>,
     /// By row, from 0.
     pub costs: BTreeMap<usize, Cost>,
+    /// Whether a row is hot for its exclusive cost, as the view's items are.
+    by_exclusive: bool,
 }
 
 /// One row of a listing.
@@ -76,7 +78,9 @@ impl Listing {
             .costs
             .iter()
             .enumerate()
-            .map(|(at, (&row, cost))| (cost.inclusive, if has_text { row } else { at }))
+            .map(|(at, (&row, cost))| {
+                ((cost.part(!self.by_exclusive), cost.inclusive), if has_text { row } else { at })
+            })
             .collect();
         rows.sort_by_key(|&(cost, _)| std::cmp::Reverse(cost));
         rows.into_iter().map(|(_, row)| row).collect()
@@ -133,6 +137,7 @@ impl View<'_> {
             file: text,
             instructions: Vec::new(),
             costs,
+            by_exclusive: !self.query.view.weighs_inclusively(),
         }
     }
 
@@ -207,6 +212,7 @@ impl View<'_> {
             file: None,
             instructions,
             costs,
+            by_exclusive: !self.query.view.weighs_inclusively(),
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod columns;
 mod derive;
+mod gather;
 mod item;
 mod listing;
 mod names;
@@ -25,6 +26,7 @@ mod view;
 
 pub use columns::{Column, Quantity};
 pub use derive::Derived;
+pub(crate) use gather::NodeCosts;
 pub use item::{Cost, Item};
 pub use listing::{Listing, ListingRow};
 pub use names::shorten;

@@ -9,6 +9,8 @@ pub struct Preorder {
     ranks: Vec<u32>,
     /// By rank: the parent's rank, and the site.
     pub nodes: Vec<(u32, SiteId)>,
+    /// By rank.
+    pub ids: Vec<NodeId>,
 }
 
 impl Preorder {
@@ -16,10 +18,12 @@ impl Preorder {
         let parents: Vec<_> = cct.nodes().map(|(_, node)| node.parent.index() as u32).collect();
         let ranks = number(&parents);
         let mut nodes = vec![(0, SiteId::at(0)); ranks.len()];
+        let mut ids = vec![Cct::TOP; ranks.len()];
         for (id, node) in cct.nodes() {
+            ids[ranks[id.index()] as usize] = id;
             nodes[ranks[id.index()] as usize] = (ranks[node.parent.index()], node.site);
         }
-        Self { ranks, nodes }
+        Self { ranks, nodes, ids }
     }
 
     #[inline]

@@ -7,8 +7,10 @@
 mod build;
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
+
+use rustc_hash::FxHashMap;
 
 use super::Selection;
 use super::item::Cost;
@@ -84,7 +86,7 @@ pub struct Scope<'p> {
     /// By thread.
     group_of: Vec<Option<u32>>,
     /// The instances in order of label, and where each label's begin.
-    by_label: OnceCell<(Vec<InstanceId>, Vec<u32>)>,
+    by_label: OnceLock<(Vec<InstanceId>, Vec<u32>)>,
 }
 
 impl<'p> Scope<'p> {
@@ -228,14 +230,28 @@ impl<'p> Scope<'p> {
 
     /// The cost of the samples that have any of these instances, which must be in order.
     pub fn covered_by(&self, instances: &[InstanceId], metric: MetricId) -> u64 {
-        let (mut sum, mut covered) = (0u64, Self::ROOT);
-        for &instance in instances {
-            if instance >= covered {
-                (sum, covered) =
-                    (sum.wrapping_add(self.cost(instance, metric).inclusive), self.instance(instance).end);
+        let under_one_label = instances.iter().map(|&instance| (Self::ROOT, instance));
+        self.inclusive_by_label(under_one_label, metric).first().map_or(0, |&(_, cost)| cost)
+    }
+
+    /// For each label of the first instances of the pairs, the cost of the samples that have any of the
+    /// second, which must be in order; costliest first.
+    pub(super) fn inclusive_by_label(
+        &self,
+        pairs: impl Iterator<Item = (InstanceId, InstanceId)>,
+        metric: MetricId,
+    ) -> Vec<(LabelId, u64)> {
+        let mut sums = FxHashMap::<LabelId, (u64, InstanceId)>::default();
+        for (shown, costed) in pairs {
+            let (sum, covered) = sums.entry(self.label_of(shown)).or_insert((0, Self::ROOT));
+            if costed >= *covered {
+                (*sum, *covered) =
+                    (sum.wrapping_add(self.cost(costed, metric).inclusive), self.instance(costed).end);
             }
         }
-        sum
+        let mut costs: Vec<_> = sums.into_iter().map(|(label, (sum, _))| (label, sum)).collect();
+        costs.sort_unstable_by_key(|&(label, cost)| (std::cmp::Reverse(cost), label));
+        costs
     }
 
     /// For a thread, what gives the instance that bears a node's cost, if the selection has it.

@@ -122,13 +122,21 @@ impl<'p> View<'p> {
         }
     }
 
-    /// Who calls a function, and what it calls, over all its instances; costliest first.
-    pub fn neighbours(&self, label: LabelId) -> [Vec<Item>; 2] {
-        let members = || self.scope.instances_of(label).iter().map(|&instance| instance.into());
-        [self.callers(members()), self.callees(members(), false)].map(|mut items| {
-            items.sort_by_key(|item| std::cmp::Reverse(item.cost(self.query.metric).inclusive));
-            items
-        })
+    /// Who calls a function, and what it calls, over all its instances, with inclusive costs; costliest first.
+    pub fn neighbours(&self, label: LabelId) -> [Vec<(LabelId, u64)>; 2] {
+        let (scope, metric) = (&*self.scope, self.query.metric);
+        let instances = scope.instances_of(label);
+        let callers = || {
+            let calls = instances.iter().map(|&instance| (scope.instance(instance).parent, instance));
+            scope.inclusive_by_label(calls.filter(|&(caller, _)| caller != Scope::ROOT), metric)
+        };
+        let callees = || {
+            let mut callees: Vec<_> =
+                instances.iter().flat_map(|&instance| scope.children(instance)).collect();
+            callees.sort();
+            scope.inclusive_by_label(callees.into_iter().map(|callee| (callee, callee)), metric)
+        };
+        rayon::join(callers, callees).into()
     }
 
     fn callers(&self, members: impl Iterator<Item = Member>) -> Vec<Item> {
@@ -145,7 +153,7 @@ impl<'p> View<'p> {
     fn callees(&self, members: impl Iterator<Item = Member>, call_sites: bool) -> Vec<Item> {
         let (scope, mut callees) = (&*self.scope, Vec::new());
         for caller in members.map(|member| member.shown) {
-            let site = scope.location(caller).filter(|_| call_sites);
+            let site = call_sites.then(|| scope.location(caller)).flatten();
             let key = |callee| (scope.label_of(callee), site.filter(|_| scope.instance(callee).is_call));
             callees.extend(scope.children(caller).map(|callee| (key(callee), Member::from(callee))));
         }

@@ -9,26 +9,28 @@ use super::{bar, put_lines, shown_name};
 use crate::text::{base_name, quantity, share};
 use crate::tui::app::{App, Pane};
 use crate::tui::detail::Content;
-use crate::views::Item;
 
 pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
     let Pane::Tree(pane) = &app.pane else { return };
     let (view, height) = (&pane.tree.view, usize::from(area.height));
     let (unit, total) = (app.profile.metric(view.query.metric).unit, view.total());
-    let cost = |value: u64, whole: u64| {
+    let amount = |value| {
         let text = if app.percentages { share(value, total) } else { quantity(value, unit) };
-        [bar(value, whole, 2).red(), format!("{:>8} ", if value == 0 { "" } else { &text }).bold()]
+        format!("{:>7} ", if value == 0 { "" } else { &text })
     };
+    let cost = |value: u64, whole: u64| [bar(value, whole, 2).red(), amount(value).bold()];
     let title = |text: String| Line::from(text).reversed();
     let mut lines = Vec::new();
     match app.detail.content() {
         Some(Content::Listing(listing)) => {
-            let name = if listing.instructions.is_empty() && listing.title.len() > area.width.into() {
+            let name = if listing.instructions.is_empty() && listing.title.len() + 18 > area.width.into() {
                 base_name(&listing.title)
             } else {
                 &listing.title
             };
-            lines.push(title(name.to_owned()));
+            // An instruction's cost is its own unless it is a call, so one column is enough.
+            let is_source = listing.instructions.is_empty();
+            lines.push(title(format!("{:>9} {}{name}", "incl", if is_source { "   excl " } else { "" })));
             lines.extend(listing.warning.iter().map(|warning| Line::from(format!("! {warning}")).red()));
             let room = height.saturating_sub(lines.len());
             let top = app.detail.row.saturating_sub(room / 2).min(listing.size().saturating_sub(room));
@@ -49,8 +51,11 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
                     format!("{:>places$}", row.place),
                     if index == app.detail.row { Style::new().reversed() } else { Style::new().dim() },
                 );
-                let mut spans: Vec<_> =
-                    cost(row.cost.inclusive, hottest).into_iter().chain([place, " ".into()]).collect();
+                let mut spans: Vec<_> = cost(row.cost.inclusive, hottest)
+                    .into_iter()
+                    .chain(is_source.then(|| amount(row.cost.exclusive).into()))
+                    .chain([place, " ".into()])
+                    .collect();
                 let mut done = indent.min(row.text.len());
                 let painted = listing
                     .file
@@ -75,15 +80,13 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             for (name, items, room) in
                 [("called by", callers, for_callers), ("calls", callees, height - for_callers)]
             {
-                let inclusive = |item: &Item| item.cost(view.query.metric).inclusive;
                 lines.push(title(format!("{name} ({}), on all paths", items.len())));
                 let room = room.saturating_sub(1);
-                for item in items.iter().skip(app.detail.row.min(items.len().saturating_sub(room))).take(room)
+                for &(label, inclusive) in
+                    items.iter().skip(app.detail.row.min(items.len().saturating_sub(room))).take(room)
                 {
-                    let name = shown_name(app.full_names, view.name(item));
-                    lines.push(Line::from_iter(
-                        cost(inclusive(item), inclusive(&items[0])).into_iter().chain([name.into()]),
-                    ));
+                    let name = shown_name(app.full_names, view.scope.name(label));
+                    lines.push(Line::from_iter(cost(inclusive, items[0].1).into_iter().chain([name.into()])));
                 }
             }
         }

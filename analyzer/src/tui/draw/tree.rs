@@ -98,7 +98,7 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             _ => {
                 let matches =
                     app.search.as_ref().is_some_and(|search| search.regex.is_match(&view.name(item)));
-                let line = item.call_site.map(|at| format!(" :{}", at.line)).unwrap_or_default();
+                let line = item.call_site.map(|at| format!(" from :{}", at.line)).unwrap_or_default();
                 let note = format!(
                     "{line}{}{}",
                     if item.inlined { " (inlined)" } else { "" },

@@ -1,46 +1,56 @@
 //! Writes out the selected paths: adds inlined frames, loops and lines, and removes hidden frames and recursion.
 
-use std::cell::OnceCell;
+use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
 use super::{Extra, Group, Instance, InstanceId, LabelId, Scope};
-use crate::cct::{NodeId, Site, SiteId, ThreadId};
+use crate::cct::{Site, SiteId};
 use crate::ids::{Id, Interner};
-use crate::metrics::Kind;
 use crate::profile::Profile;
 use crate::symbols::{Link, Symbols};
-use crate::views::select::each_cost;
+use crate::views::gather::{Gatherer, NodeCosts};
 use crate::views::{Filter, Selection, preorder};
 
 impl<'p> Scope<'p> {
     /// Selects.
     pub fn new(profile: &'p Profile, selection: &Selection) -> Self {
         let symbols = if selection.loops { profile.symbols_with_loops() } else { &profile.symbols };
-        let mut builder = Builder::new(profile, selection, symbols);
-        let mut gatherer = Gatherer::new(profile, selection, symbols);
-        let mut groups = Vec::new();
+        let (mut builder, kept) = rayon::join(
+            || Builder::new(profile, selection, symbols),
+            || selection.kept_paths(profile, symbols),
+        );
+        let (mut gatherer, mut groups) = (None, Vec::new());
         for (index, (name, threads)) in selection.groups(profile, selection.by).into_iter().enumerate() {
-            let ranks = gatherer.gather(&threads);
-            if !ranks.is_empty() {
-                let top = name.map_or(Self::ROOT, |name| {
-                    builder.add_extra(Self::ROOT, Extra::Group(name, index), 0, None)
-                });
-                groups.push(Group { threads, leaves: builder.add_paths(top, &ranks, &mut gatherer) });
-            }
+            let mut gather =
+                || gatherer.get_or_insert_with(|| Gatherer::new(profile)).gather(&threads, selection.time());
+            let is_everything = threads.len() == profile.bundles.len() && selection.time().is_none();
+            let costs = if is_everything {
+                Cow::Borrowed(profile.all_costs.get_or_init(gather))
+            } else {
+                Cow::Owned(gather())
+            };
+            let leaves =
+                builder.add_paths(name.map(|name| Extra::Group(name, index)), &costs, kept.as_deref());
+            groups.extend((!leaves.is_empty()).then_some(Group { threads, leaves }));
         }
         let Builder { mut instances, mut own, extras, .. } = builder;
         if selection.collapse_recursion {
             restore_order(&mut instances, &mut own, &mut groups);
         }
-        for at in (1..instances.len()).rev() {
-            let Instance { parent, end, .. } = instances[at];
-            instances[parent.index()].end = instances[parent.index()].end.max(end);
-        }
-        for values in &mut own {
-            values.resize(instances.len() + 1, 0);
+        let length = instances.len();
+        let find_ends = || {
+            for at in (1..length).rev() {
+                let Instance { parent, end, .. } = instances[at];
+                instances[parent.index()].end = instances[parent.index()].end.max(end);
+            }
+        };
+        let add_up = |values: &mut Vec<u64>| {
+            values.resize(length + 1, 0);
             values.iter_mut().fold(0u64, |sum, value| sum.wrapping_add(std::mem::replace(value, sum)));
-        }
+        };
+        rayon::join(find_ends, || own.iter_mut().for_each(add_up));
         let mut group_of = vec![None; profile.bundles.len()];
         for (group, at) in groups.iter().zip(0..) {
             group.threads.iter().for_each(|thread| group_of[thread.index()] = Some(at));
@@ -55,82 +65,8 @@ impl<'p> Scope<'p> {
             extras,
             groups,
             group_of,
-            by_label: OnceCell::new(),
+            by_label: OnceLock::new(),
         }
-    }
-}
-
-/// Adds up the selected costs of one group of threads after another.
-struct Gatherer<'a> {
-    profile: &'a Profile,
-    time: Option<std::ops::Range<u64>>,
-    kept: Option<Vec<bool>>,
-    /// By node, then by metric.
-    values: Vec<u64>,
-    touched: Vec<bool>,
-    /// By rank: the node if it has a cost, and whether it is on a path that has one.
-    bearers: Vec<Option<NodeId>>,
-    used: Vec<bool>,
-}
-
-impl<'a> Gatherer<'a> {
-    fn new(profile: &'a Profile, selection: &Selection, symbols: &Symbols) -> Self {
-        let (nodes, kept) = (profile.cct.nodes().len(), selection.kept_paths(profile, symbols));
-        let values = vec![0; nodes * profile.metrics.len()];
-        Self {
-            profile,
-            time: selection.time(),
-            kept,
-            values,
-            touched: vec![false; nodes],
-            bearers: vec![None; nodes],
-            used: vec![false; nodes],
-        }
-    }
-
-    /// Returns the ranks of the nodes on the group's paths, in order.
-    fn gather(&mut self, threads: &[ThreadId]) -> Vec<u32> {
-        let (metrics, preorder, mut nodes) = (&self.profile.metrics, self.profile.preorder(), Vec::new());
-        for &thread in threads {
-            each_cost(self.profile, thread, self.time.as_ref(), |node, metric, value| {
-                let sum = &mut self.values[node.index() * metrics.len() + metric.index()];
-                *sum = if metrics[metric.index()].kind == Kind::Cost {
-                    sum.saturating_add(value)
-                } else {
-                    value.max(*sum)
-                };
-                if !std::mem::replace(&mut self.touched[node.index()], true) {
-                    nodes.push(node);
-                }
-            });
-        }
-        let mut ranks = Vec::new();
-        for node in nodes {
-            self.touched[node.index()] = false;
-            let mut rank = preorder.rank(node);
-            if self.kept.as_ref().is_some_and(|kept| !kept[rank as usize]) {
-                self.values_of(node).fill(0);
-                continue;
-            }
-            self.bearers[rank as usize] = Some(node);
-            while rank != 0 && !std::mem::replace(&mut self.used[rank as usize], true) {
-                ranks.push(rank);
-                rank = preorder.nodes[rank as usize].0;
-            }
-        }
-        // Reading them off is quicker than sorting, unless they are few.
-        if ranks.len() > self.used.len() / 32 {
-            ranks.clear();
-            ranks.extend((0..self.used.len() as u32).filter(|&rank| self.used[rank as usize]));
-        }
-        ranks.sort_unstable();
-        ranks.iter().for_each(|&rank| self.used[rank as usize] = false);
-        ranks
-    }
-
-    fn values_of(&mut self, node: NodeId) -> &mut [u64] {
-        let width = self.profile.metrics.len();
-        &mut self.values[node.index() * width..][..width]
     }
 }
 
@@ -173,8 +109,8 @@ impl<'a> Builder<'a> {
             calls: CallStack { depths: vec![0; labels.len()], ..CallStack::default() },
             labels,
             joint: profile.cct.sites().find(|(_, site)| **site == Site::Joint).map(|(id, _)| id),
-            instances: Vec::with_capacity(profile.cct.nodes().len()),
-            own: vec![Vec::new(); profile.metrics.len()],
+            instances: Vec::with_capacity(2 * profile.cct.nodes().len()),
+            own: profile.metrics().map(|_| Vec::with_capacity(2 * profile.cct.nodes().len())).collect(),
             extras: Interner::default(),
         };
         builder.add_extra(Scope::ROOT, Extra::Root, 0, None);
@@ -201,39 +137,60 @@ impl<'a> Builder<'a> {
         self.add(parent, label, rank, frame)
     }
 
-    /// Adds a group's paths under `top`, and returns the instance that bears each node's cost.
-    fn add_paths(&mut self, top: InstanceId, ranks: &[u32], costs: &mut Gatherer) -> Vec<(u32, InstanceId)> {
-        let nodes = &self.profile.preorder().nodes;
-        // For each node on the way to this one: its rank, its last instance, and the call stack before it.
-        let (mut open, mut leaves) =
-            (Vec::<(u32, InstanceId, Checkpoint)>::new(), Vec::with_capacity(ranks.len()));
-        self.calls.roll_back(Checkpoint::default());
-        for &rank in ranks {
-            let (parent, site) = nodes[rank as usize];
-            while let Some((.., checkpoint)) = open.pop_if(|(open, ..)| *open != parent) {
-                self.calls.roll_back(checkpoint);
+    /// Adds a group's paths, under its name if it has one, and returns the instance that bears each node's cost.
+    fn add_paths(
+        &mut self,
+        mut name: Option<Extra>,
+        costs: &NodeCosts,
+        kept: Option<&[bool]>,
+    ) -> Vec<(u32, InstanceId)> {
+        let (nodes, mut top) = (&self.profile.preorder().nodes, Scope::ROOT);
+        // For each node on the way to this one: its rank, its last instance, and the call stack after it.
+        let mut open = Vec::<(u32, InstanceId, Checkpoint)>::new();
+        let (mut missing, mut leaves) = (Vec::new(), Vec::with_capacity(costs.ranks.len()));
+        let all = costs.ranks.iter().zip(costs.values.chunks(self.own.len()));
+        for (&rank, values) in all.filter(|(rank, _)| kept.is_none_or(|kept| kept[**rank as usize])) {
+            if let Some(name) = name.take() {
+                top = self.add_extra(Scope::ROOT, name, 0, None);
             }
-            let checkpoint = self.calls.checkpoint();
-            let joint = Some(nodes[parent as usize].1) == self.joint;
-            let last = self.add_frames(open.last().map_or(top, |&(_, last, _)| last), rank, site, joint);
-            open.push((rank, last, checkpoint));
-            let Some(node) = costs.bearers[rank as usize].take() else { continue };
-            let Instance { rank: last_rank, frame, .. } = self.instances[last.index()];
-            let line = frame
-                .filter(|_| self.selection.lines)
-                .and_then(|at| self.symbols.frames(nodes[last_rank as usize].1)[usize::from(at)].location);
-            let bearer = match line {
+            // Ranks fall on the way up, so the two paths are compared from their ends.
+            let mut at = rank;
+            while at != open.last().map_or(0, |&(rank, ..)| rank) {
+                if open.pop_if(|(open, ..)| *open > at).is_none() {
+                    missing.push(at);
+                    at = nodes[at as usize].0;
+                }
+            }
+            let (_, mut last, checkpoint) = open.last().copied().unwrap_or((0, top, Checkpoint::default()));
+            self.calls.roll_back(checkpoint);
+            while let Some(rank) = missing.pop() {
+                let (parent, site) = nodes[rank as usize];
+                last = self.add_frames(last, rank, site, Some(nodes[parent as usize].1) == self.joint);
+                open.push((rank, last, self.calls.checkpoint()));
+            }
+            leaves.push((rank, self.charge(last, rank, values)));
+        }
+        leaves
+    }
+
+    /// Gives the values of the node at `rank` to its path, which ends at `last`, and returns their bearer.
+    #[inline]
+    fn charge(&mut self, last: InstanceId, rank: u32, values: &[u64]) -> InstanceId {
+        let Instance { rank: last_rank, frame, .. } = self.instances[last.index()];
+        let frames = || self.symbols.frames(self.profile.preorder().nodes[last_rank as usize].1);
+        let bearer =
+            match frame.filter(|_| self.selection.lines).and_then(|at| frames()[usize::from(at)].location) {
                 Some(location) => self.add_extra(last, Extra::Line(location), last_rank, frame),
                 None if last == Scope::ROOT => self.add_extra(last, Extra::Hidden, rank, None),
                 None => last,
             };
-            for (own, value) in self.own.iter_mut().zip(costs.values_of(node)) {
-                own.resize(self.instances.len(), 0);
-                own[bearer.index()] = own[bearer.index()].saturating_add(std::mem::take(value));
+        for (own, &value) in self.own.iter_mut().zip(values) {
+            if own.len() <= bearer.index() {
+                own.resize(bearer.index() + 4096, 0);
             }
-            leaves.push((rank, bearer));
+            own[bearer.index()] = own[bearer.index()].saturating_add(value);
         }
-        leaves
+        bearer
     }
 
     /// Adds a site's frames under `last`, and returns the last.
@@ -317,22 +274,24 @@ impl CallStack {
 /// Collapsing recursion puts instances under earlier ones, out of order.
 fn restore_order(instances: &mut Vec<Instance>, own: &mut [Vec<u64>], groups: &mut [Group]) {
     let ranks = preorder::number(&instances.iter().map(|instance| instance.parent.0).collect::<Vec<_>>());
-    let mut ordered = instances.clone();
-    for (instance, &rank) in instances.iter().zip(&ranks) {
-        ordered[rank as usize] = Instance {
-            parent: InstanceId(ranks[instance.parent.index()]),
-            end: InstanceId(rank + 1),
-            ..*instance
-        };
-    }
-    *instances = ordered;
-    for values in own {
-        let mut ordered = vec![0; ranks.len() + 1];
-        values.iter().zip(&ranks).for_each(|(&value, &rank)| ordered[rank as usize] = value);
-        *values = ordered;
-    }
-    groups
-        .iter_mut()
-        .flat_map(|group| &mut group.leaves)
-        .for_each(|(_, bearer)| *bearer = InstanceId(ranks[bearer.index()]));
+    let move_instances = || {
+        let mut ordered = vec![instances[0]; ranks.len()];
+        for (instance, &rank) in instances.iter().zip(&ranks) {
+            let (parent, end) = (InstanceId(ranks[instance.parent.index()]), InstanceId(rank + 1));
+            ordered[rank as usize] = Instance { parent, end, ..*instance };
+        }
+        *instances = ordered;
+    };
+    let move_costs = || {
+        for values in own {
+            let mut ordered = vec![0; ranks.len() + 1];
+            values.iter().zip(&ranks).for_each(|(&value, &rank)| ordered[rank as usize] = value);
+            *values = ordered;
+        }
+        groups
+            .iter_mut()
+            .flat_map(|group| &mut group.leaves)
+            .for_each(|(_, bearer)| *bearer = InstanceId(ranks[bearer.index()]));
+    };
+    rayon::join(move_instances, move_costs);
 }
