@@ -6,9 +6,17 @@
 #[macro_use]
 mod support;
 
+mod debug_files;
+mod debuginfod;
+mod deep;
 mod endings;
+mod frames;
+mod jit;
+mod layouts;
+mod names;
 mod outputs;
 mod released;
+mod store;
 mod terminal;
 mod totals;
 mod transparency;

@@ -13,6 +13,7 @@ use regex::Regex;
 use tempfile::TempDir;
 
 const NOBODY: u32 = 65534;
+pub const PARTIAL: &str = ";<partial call paths>;";
 
 /// Ends the test, saying why, unless the condition holds.
 macro_rules! skip_unless {
@@ -38,6 +39,16 @@ macro_rules! lab {
         skip_unless!(lab.can_record(), "this user may not open perf events");
         lab
     }};
+}
+
+/// A test for each row, which calls `$check` with the row's arguments.
+macro_rules! cases {
+    ($check:ident: $($name:ident($($argument:expr),*);)*) => {
+        $(#[test]
+        fn $name() {
+            $check($($argument),*);
+        })*
+    };
 }
 
 /// Goes past the test harness, which shows only the output of tests that fail.
@@ -84,6 +95,11 @@ pub fn text(bytes: &[u8]) -> String {
 
 pub fn sample(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("samples").join(name)
+}
+
+/// Programs that only tests use.
+fn test_program(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(name)
 }
 
 /// A child forked while another thread writes a program would keep that program from being run.
@@ -180,6 +196,48 @@ impl Lab {
         ));
     }
 
+    /// Copies a file of `tests/programs/` into the lab.
+    pub fn add(&self, name: &str) {
+        fs::copy(sample("spend.h"), self.path("spend.h")).unwrap();
+        fs::copy(test_program(name), self.path(name)).unwrap();
+    }
+
+    /// Builds a file of `tests/programs/`: optimised, with no frame pointers, and as `app`, unless `flags` differ.
+    #[track_caller]
+    pub fn compile(&self, compiler: &str, name: &str, flags: &str) {
+        self.add(name);
+        let output = if flags.contains("-o ") { "" } else { "-o app" };
+        self.run(&format!(
+            "{compiler} -O2 -pthread -fomit-frame-pointer -fno-optimize-sibling-calls {name} {flags} {output}"
+        ));
+    }
+
+    /// Whether a script succeeds, which tells what the tools here can do.
+    pub fn can(&self, script: &str) -> bool {
+        self.try_run(script).status.success()
+    }
+
+    /// What `analyze` warns of.
+    pub fn warnings(&self, options: &str) -> String {
+        text(&self.try_run(&format!("analyze --folded {options}")).stderr)
+    }
+
+    /// Records a command for longer and longer, given in milliseconds as its last argument, until nearly all
+    /// the time in `function` has complete stacks. That takes reads of a running thread, which a busy machine
+    /// makes rare. No attempt may give the function another path than `path`.
+    #[track_caller]
+    pub fn profile_until_complete(&self, command: &str, function: &str, path: &str) -> Folded {
+        let mut attempts = [300, 1000, 4000].into_iter().peekable();
+        loop {
+            let profile = self.profile(&format!("{command} {}", attempts.next().unwrap()));
+            profile.assert_true_or_partial(function, path);
+            if profile.is_complete(function) || attempts.peek().is_none() {
+                profile.assert_path(function, path);
+                return profile;
+            }
+        }
+    }
+
     /// Records a command to `out.trace`, and returns its profile.
     pub fn profile(&self, command: &str) -> Folded {
         self.run(&format!("rec -- {command}"));
@@ -187,11 +245,7 @@ impl Lab {
     }
 
     pub fn folded(&self, options: &str) -> Folded {
-        let line = |line: &str| {
-            let (path, weight) = line.rsplit_once(' ').unwrap();
-            (format!(";{path};"), weight.parse().unwrap())
-        };
-        Folded(self.run(&format!("analyze --folded {options}")).lines().map(line).collect())
+        Folded::parse(&self.run(&format!("analyze --folded {options}")))
     }
 
     pub fn summary(&self) -> serde_json::Value {
@@ -232,6 +286,14 @@ impl Running {
 pub struct Folded(pub Vec<(String, u64)>);
 
 impl Folded {
+    pub fn parse(folded: &str) -> Self {
+        let line = |line: &str| {
+            let (path, weight) = line.rsplit_once(' ').unwrap();
+            (format!(";{path};"), weight.parse().unwrap())
+        };
+        Self(folded.lines().map(line).collect())
+    }
+
     pub fn ms(&self, pattern: &str) -> f64 {
         let pattern = Regex::new(pattern).unwrap();
         self.0.iter().filter(|(path, _)| pattern.is_match(path)).map(|(_, weight)| *weight as f64 / 1e6).sum()
@@ -252,6 +314,33 @@ impl Folded {
     #[track_caller]
     pub fn assert_never(&self, pattern: &str) {
         assert!(self.ms(pattern) == 0.0, "found {pattern}: {self:#?}");
+    }
+
+    /// `function` was sampled, and every stack that has it and claims to be complete matches `path`.
+    #[track_caller]
+    pub fn assert_true_or_partial(&self, function: &str, path: &str) {
+        assert!(self.ms(&format!(";{function};")) > 0.0, "no {function}: {self:#?}");
+        let [within, expected] = [&format!(";{function};"), path].map(|pattern| Regex::new(pattern).unwrap());
+        for (stack, _) in self.0.iter().filter(|(stack, _)| within.is_match(stack)) {
+            assert!(stack.starts_with(PARTIAL) || expected.is_match(stack), "{stack} is not {path}");
+        }
+    }
+
+    fn is_complete(&self, function: &str) -> bool {
+        self.ms(&format!("^{PARTIAL}(.*;)?{function};")) <= 0.05 * self.ms(&format!(";{function};"))
+    }
+
+    /// The same, and nearly all of them are complete.
+    #[track_caller]
+    pub fn assert_path(&self, function: &str, path: &str) {
+        self.assert_true_or_partial(function, path);
+        assert!(self.is_complete(function), "{function} has partial stacks: {self:#?}");
+    }
+
+    /// The profile that `chain.c` describes, with debug information.
+    #[track_caller]
+    pub fn assert_chain(&self) {
+        self.assert_path("inlined", "^;_start;.*;main;middle;leaf;inlined;");
     }
 
     /// The profile that `bakery.c` describes.
