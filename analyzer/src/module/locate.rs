@@ -127,7 +127,13 @@ pub fn debug_file(module: &Module) -> Option<Elf> {
 
 /// The file into which `dwz` moved what several debug files share.
 pub fn supplement(module: &Module, debug: &Elf) -> Option<Elf> {
-    let ((name, id), search) = (debug.parse()?.gnu_debugaltlink().ok()??, &module.search);
+    let (standard, search) = (debug.section(".debug_sup"), &module.search);
+    let (name, id) =
+        debug.parse()?.gnu_debugaltlink().ok().flatten().or_else(|| parse_sup(standard.as_ref()?))?;
+    let is_it = |found: &Elf| match found.section(".debug_sup") {
+        Some(section) => matches!(parse_sup(&section), Some((b"", checksum)) if checksum == id),
+        None => found.build_id() == Some(id),
+    };
     let real = debug.origin.as_ref().and_then(|(path, _)| fs::canonicalize(path).ok());
     let beside =
         [real.as_deref(), Some(as_path(&module.path))].map(|path| Some(path?.parent()?.join(as_path(name))));
@@ -136,12 +142,21 @@ pub fn supplement(module: &Module, debug: &Elf) -> Option<Elf> {
         .flatten()
         .flat_map(|path| search.places(&path))
         .chain(search.by_build_id(Some(id), ".debug"));
-    let local = paths.filter_map(|path| Elf::open(&path)).find(|found| found.build_id() == Some(id));
+    let local = paths.filter_map(|path| Elf::open(&path)).find(is_it);
     let found = local.or_else(|| search.fetch(module, Some(id), "debuginfo"));
     if found.is_none() {
         module.note_missing(&format!("{} is missing or of another build", printable(name)), "inlined frames");
     }
     found
+}
+
+/// DWARF 5's link to a supplement: its name, which is empty in the supplement itself, and its checksum.
+fn parse_sup(section: &[u8]) -> Option<(&[u8], &[u8])> {
+    use gimli::Reader;
+    let mut input = gimli::EndianSlice::new(section.get(3..)?, gimli::LittleEndian);
+    let name = input.read_null_terminated_slice().ok()?.slice();
+    let length = input.read_uleb128().ok().filter(|&length| length > 0)?;
+    Some((name, input.slice().get(..length as usize)?))
 }
 
 /// The files that may be the module's `.dwp` or, given a unit's folder and name, its `.dwo`.

@@ -33,6 +33,10 @@ const SECTIONS: [SectionId; 11] = {
     ]
 };
 
+/// A package's index has ranges in these too, and a unit is refused if one is out of bounds.
+const INDEXED: [SectionId; 4] =
+    [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacinfo, SectionId::DebugMacro];
+
 /// Owns what debug information borrows from.
 #[derive(Default)]
 pub struct Storage {
@@ -54,11 +58,12 @@ impl Storage {
             Some(Cow::Owned(bytes)) => self.bytes.alloc(bytes).as_slice(),
             None => &[],
         };
+        let ids = [&SECTIONS[..], if elf.has_section(".debug_cu_index") { &INDEXED } else { &[] }].concat();
         let sections: Vec<&[u8]> =
-            SECTIONS.par_iter().map(read).collect::<Vec<_>>().into_iter().map(keep).collect();
+            ids.par_iter().map(read).collect::<Vec<_>>().into_iter().map(keep).collect();
         move |id| {
             Ok(Bytes::new(
-                SECTIONS.iter().position(|&known| known == id).map_or(&[], |at| sections[at]),
+                ids.iter().position(|&known| known == id).map_or(&[], |at| sections[at]),
                 LittleEndian,
             ))
         }
