@@ -69,6 +69,15 @@ impl Elf {
         self.parse()?.section_by_name(name)?.uncompressed_data().ok()
     }
 
+    /// The addresses of the section that is loaded at `address`.
+    pub fn section_at(&self, address: LinkAddress) -> Option<Range<u64>> {
+        let file = self.parse()?;
+        let loaded = file.sections().filter(|section| section.address() != 0);
+        loaded
+            .map(|section| section.address()..section.address().saturating_add(section.size()))
+            .find(|range| range.contains(&address.0))
+    }
+
     /// Linkers differ in how far the two lie apart, so only the program headers can say.
     pub fn address_of(&self, offset: FileOffset) -> Option<LinkAddress> {
         let (range, address) = self.segments.iter().find(|(range, _)| range.contains(&offset.0))?;

@@ -16,6 +16,9 @@ const CLONE_MARKS: [&[u8]; 10] = [
     b"argprom",
 ];
 
+/// The C library's other names for `strchr`, `strrchr` and `memcmp`, which would win by being shorter.
+const OBSOLETE_ALIASES: [&[u8]; 3] = [b"index", b"rindex", b"bcmp"];
+
 /// Drops a symbol's version and the suffixes of clones, and says whether it named a part split off its function.
 pub fn without_clone_suffix(name: &[u8]) -> (&[u8], bool) {
     let mut name = name.split(|&byte| byte == b'@').next().filter(|name| !name.is_empty()).unwrap_or(name);
@@ -47,6 +50,8 @@ pub fn may_be_static(name: &[u8]) -> bool {
 pub fn obscurity(name: &[u8]) -> usize {
     if is_mangled(name) {
         0
+    } else if OBSOLETE_ALIASES.contains(&name) {
+        1
     } else {
         name.iter().take_while(|&&byte| byte == b'_').count() + usize::from(name.starts_with(b"__GI_"))
     }
@@ -135,5 +140,6 @@ mod tests {
                 .map(|name| obscurity(name.as_bytes()))
                 .is_sorted_by(|a, b| a < b)
         );
+        assert!(obscurity(b"strchr") < obscurity(b"index"));
     }
 }

@@ -1,9 +1,12 @@
 //! A module's function symbols. An address gets a symbol's name only if that symbol really covers it.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use callgrove_format::address::LinkAddress;
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::demangle;
 use crate::module::{Elf, Module};
@@ -20,6 +23,8 @@ pub struct Symbol<'a> {
     pub file: Option<&'a [u8]>,
     /// The compiler split this code off the function.
     pub is_part: bool,
+    /// Calls arrive at its start, as they may not at a label or at a function's cold blocks.
+    pub is_entry: bool,
 }
 
 /// Bytes of one of the table's files.
@@ -53,6 +58,8 @@ pub struct SymbolTable {
     mini_debug_info: Option<Elf>,
     /// Go's names contain dots that are no suffixes.
     is_go: bool,
+    /// A hash of each entry's name and file.
+    defined: OnceLock<FxHashSet<u64>>,
 }
 
 impl SymbolTable {
@@ -91,16 +98,26 @@ impl SymbolTable {
                 .and_then(|elf| elf.bytes().get(span.start..)?.get(..span.length as usize));
             bytes.unwrap_or_default()
         };
+        let is_defined = |name: &[u8], file: &[u8]| {
+            let hash =
+                |entry: &Entry| FxBuildHasher.hash_one((text(entry, entry.name), text(entry, entry.file)));
+            let defined = self.defined.get_or_init(|| self.entries.iter().map(hash).collect());
+            defined.contains(&FxBuildHasher.hash_one((name, file)))
+        };
         let aliases = self.entries[self.covering(module, address)?].iter().map(|entry| {
             let name = text(entry, entry.name);
+            let is_entry = entry.size > 0 && !name.windows(5).any(|piece| piece == b".cold");
             let (name, is_part) = if self.is_go {
                 (name.strip_suffix(b".abi0").unwrap_or(name), false)
             } else {
                 demangle::without_clone_suffix(name)
             };
+            // A clone is local even if its function is not.
+            let is_clone = name.len() < entry.name.length as usize;
             let file = Some(text(entry, entry.file))
-                .filter(|file| !file.is_empty() && demangle::may_be_static(name));
-            (entry, Symbol { start: LinkAddress(entry.address), name, file, is_part })
+                .filter(|file| !file.is_empty() && demangle::may_be_static(name))
+                .filter(|file| !is_clone || is_defined(name, file) || !is_defined(name, b""));
+            (entry, Symbol { start: LinkAddress(entry.address), name, file, is_part, is_entry })
         });
         let best = aliases.min_by_key(|(entry, symbol)| {
             (entry.size == 0, demangle::obscurity(symbol.name), !entry.global, symbol.name.len(), symbol.name)
@@ -113,13 +130,16 @@ impl SymbolTable {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.address <= address.0)];
         let sized = before.iter().rev().take(NESTING).find(|entry| address.0 - entry.address < entry.size);
         // Assembly often has no sizes. Such a symbol covers what its unwind entry does or, with no
-        // entry, reaches the next symbol, provided that none was stripped from between them.
+        // entry, reaches the next symbol of its section, provided that none was stripped from between them.
         let unsized_symbol = || {
             let nearest = before.last()?.address;
             let aliases = || before.iter().rev().take_while(|entry| entry.address == nearest);
             let reaches = match module.tables.function(module, address) {
                 Some(extent) => extent.start.0 <= nearest,
-                None => aliases().any(|entry| entry.source != Source::Exported),
+                None => {
+                    aliases().any(|entry| entry.source != Source::Exported)
+                        && module.binary()?.section_at(LinkAddress(nearest))?.contains(&address.0)
+                }
             };
             before.last().filter(|_| reaches && aliases().all(|entry| entry.size == 0))
         };
@@ -155,10 +175,13 @@ fn collect(elf: &Elf, source: Source, entries: &mut Vec<Entry>) -> Option<()> {
             }
             _ => false,
         };
-        // Arm marks code and data with symbols such as `$x`.
+        // Arm marks code and data with symbols such as `$x`. mold's names for stubs are not other linkers'.
         if is_function
             && let Ok(name @ [first, ..]) = symbol.name_bytes()
             && *first != b'$'
+            && !(name.ends_with(b"$plt")
+                || name.ends_with(b"$pltgot")
+                || name == b"_PROCEDURE_LINKAGE_TABLE_")
         {
             let (address, size, global) = (symbol.address(), symbol.size(), symbol.is_global());
             entries.push(Entry {
