@@ -23,7 +23,8 @@ struct Server {
 impl Server {
     fn start(lab: &Lab, kind: &str, answer: Answer) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let server =
+            Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
         let (wanted, requests) = (format!("GET /buildid/{BUILD_ID}/{kind} "), server.requests.clone());
         let folder = lab.path(".");
         std::thread::spawn(move || {
@@ -37,10 +38,15 @@ impl Server {
                         held.push(stream);
                         continue;
                     }
-                    Answer::File(name) if head.starts_with(&wanted) => ("200 OK", fs::read(folder.join(name)).unwrap()),
+                    Answer::File(name) if head.starts_with(&wanted) => {
+                        ("200 OK", fs::read(folder.join(name)).unwrap())
+                    }
                     _ => ("404 Not Found", Vec::new()),
                 };
-                let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());
+                let head = format!(
+                    "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                    body.len()
+                );
                 let _ = stream.write_all(&[head.as_bytes(), &body].concat());
             }
         });

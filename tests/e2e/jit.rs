@@ -18,7 +18,8 @@ mod generated {
         lab.compile("cc", "generate.c", "");
         let profile = profile(&lab, "./app dump");
         for name in ["first", "second"] {
-            profile.assert_path(&format!("from_{name}"), &format!("^;_start;.*;main;run;{name};from_{name};"));
+            profile
+                .assert_path(&format!("from_{name}"), &format!("^;_start;.*;main;run;{name};from_{name};"));
             profile.assert_path(name, "^;_start;.*;main;run;");
         }
     }
@@ -30,7 +31,10 @@ mod generated {
         let profile = profile(&lab, "./app map");
         profile.assert_path("from_(first|second)", "^;_start;.*;main;run;(first|second);from_");
         // A map has no times, so the change is only as exact as the recorder's looks at it.
-        assert!(profile.ms(";first;from_first;") > 0.0 && profile.ms(";second;from_second;") > 0.0, "{profile:#?}");
+        assert!(
+            profile.ms(";first;from_first;") > 0.0 && profile.ms(";second;from_second;") > 0.0,
+            "{profile:#?}"
+        );
     }
 
     fn has_callers_but_no_name(how: &str) {
@@ -60,7 +64,8 @@ fn javascript_is_named(option: &str) {
     needs!("node");
     let lab = lab!();
     lab.add("hot.js");
-    let profile = profile(&lab, &format!("node {option} --no-turbo-inlining --interpreted-frames-native-stack hot.js"));
+    let profile =
+        profile(&lab, &format!("node {option} --no-turbo-inlining --interpreted-frames-native-stack hot.js"));
     assert!(profile.ms("^;_start;.*;outer [^;]*hot.js[^;]*;inner [^;]*hot.js") > 100.0, "{profile:#?}");
 }
 
@@ -73,7 +78,8 @@ cases! { javascript_is_named:
 fn java_is_named_by_the_map_that_it_writes_as_it_ends() {
     needs!("java", "javac");
     let lab = lab!();
-    let options = "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer -XX:-Inline";
+    let options =
+        "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer -XX:-Inline";
     skip_unless!(lab.can(&format!("java {options} -version")), "this Java writes no perf map");
     lab.add("Hot.java");
     lab.run("javac Hot.java");
@@ -84,7 +90,8 @@ fn java_is_named_by_the_map_that_it_writes_as_it_ends() {
 #[test]
 fn python_functions_appear_among_the_interpreters() {
     let lab = lab!();
-    let has_trampolines = |python: &&str| lab.can(&format!("{python} -c 'import sys; sys.activate_stack_trampoline'"));
+    let has_trampolines =
+        |python: &&str| lab.can(&format!("{python} -c 'import sys; sys.activate_stack_trampoline'"));
     let python = ["python3", "python3.14", "python3.13", "python3.12"].into_iter().find(has_trampolines);
     skip_unless!(python.is_some(), "no Python 3.12 or later is installed");
     lab.add("hot.py");

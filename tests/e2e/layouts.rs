@@ -31,6 +31,19 @@ cases! { both_threads_reach_their_roots:
     with_static_musl("musl-gcc", "-static");
 }
 
+fn a_function_that_never_returns_has_its_caller(then: &str, path: &str) {
+    needs!("strip");
+    let lab = lab!();
+    lab.compile("cc", "frames.c", &format!("{NO_TABLES} -Wl,--export-dynamic-symbol=work"));
+    lab.run(then);
+    lab.profile("./app ends_with_call").assert_path("work", path);
+}
+
+cases! { a_function_that_never_returns_has_its_caller:
+    no_tables_and_no_return("true", "^;_start;.*;main;ends_with_call;never_returns;work;");
+    no_tables_no_return_and_no_symbols("strip app", r"^;[^<].*;__libc_start_main;[^;]+;(app\+[^;]+;){3}work;");
+}
+
 fn a_stub_is_named_and_has_its_caller(flags: &str) {
     let lab = lab!();
     skip_unless!(lab.can(&format!("echo 'int main() {{}}' | cc -xc - {flags} -o probe")), "no `cc {flags}`");

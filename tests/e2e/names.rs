@@ -47,7 +47,7 @@ fn static_functions_of_one_name_stay_apart(flags: &str) {
     lab.compile("cc", "twin.c", &format!("other.c {flags}"));
     lab.run("rec -- ./app");
     let tree = lab.run("analyze --text");
-    assert_eq!(tree.lines().filter(|line| line.contains(" helper")).count(), 2, "{tree}");
+    assert_eq!(tree.lines().filter(|line| line.contains("helper [")).count(), 2, "{tree}");
 }
 
 cases! { static_functions_of_one_name_stay_apart:
@@ -80,7 +80,8 @@ fn rust_names_read_as_paths(flags: &str, heat: &str) {
     // Naming the older scheme is unstable, and it is not the default of every release.
     lab.run(&format!("RUSTC_BOOTSTRAP=1 rustc -O -Zunstable-options {flags} mangled.rs -o app"));
     let bake = r"<\[u8. 2\] as mangled::oven::Bake>::bake";
-    lab.profile("./app").assert_path(bake, &format!("^;_start;.*;mangled::main;mangled::oven::{heat};{bake};"));
+    lab.profile("./app")
+        .assert_path(bake, &format!("^;_start;.*;mangled::main;mangled::oven::{heat};{bake};"));
 }
 
 cases! { rust_names_read_as_paths:

@@ -74,8 +74,8 @@ fn is_not_the_hosts_file_of_that_path(id: &str) {
     lab.build_with("cc", "obey.c", &format!("{id} -o app"));
     lab.run("mkdir box");
     lab.build_with("cc", "obey.c", &format!("{id} -Das_told=as_fake -o box/app"));
-    let mut running =
-        lab.start("exec rec -- unshare -rm sh -ec 'mount -t tmpfs none box; cp app box; rm app; exec box/app'");
+    let mut running = lab
+        .start("exec rec -- unshare -rm sh -ec 'mount -t tmpfs none box; cp app box; rm app; exec box/app'");
     running.spend(100);
     eventually("the binary in the store", || is_stored(&lab));
     running.finish();
@@ -90,7 +90,7 @@ cases! { is_not_the_hosts_file_of_that_path:
 fn libraries_at_one_address_keep_their_own_names(id: &str) {
     let lab = lab!();
     for name in ["one", "two"] {
-        lab.compile("cc", "plugin.c", &format!("{id} -shared -fPIC -Dinside=in_{name} -o {name}.so"));
+        lab.compile("cc", "plugin.c", &format!("-g {id} -shared -fPIC -Dinside=in_{name} -o {name}.so"));
     }
     lab.compile("cc", "reload.c", "-ldl");
     let addresses = lab.run("rec -- ./app ./one.so ./two.so");
@@ -108,7 +108,7 @@ cases! { libraries_at_one_address_keep_their_own_names:
 fn a_library_that_is_overwritten_and_reloaded_has_each_versions_names(id: &str) {
     let lab = lab!();
     for name in ["one", "two"] {
-        lab.compile("cc", "plugin.c", &format!("{id} -shared -fPIC -Dinside=in_{name} -o {name}.so"));
+        lab.compile("cc", "plugin.c", &format!("-g {id} -shared -fPIC -Dinside=in_{name} -o {name}.so"));
     }
     lab.compile("cc", "reload.c", "-ldl");
     let replace = "timeout 60 sh -c \"until grep -rq in_on[e] cache/*/*/*/[0-9]*; do sleep 0.05; done\"; cat two.so > one.so";

@@ -10,7 +10,10 @@ struct pair {
 };
 
 // GCC passes it the one field.
-__attribute__((noinline)) static void by_field(const struct pair *pair) { SPEND(pair->ms); }
+__attribute__((noinline)) static void by_field(const struct pair *pair) {
+  int ms = pair->ms;
+  SPEND(ms);
+}
 
 __attribute__((cold, noipa)) static void rarely(void) {}
 

@@ -11,7 +11,7 @@ use super::state::State;
 use crate::cct::{Cct, Site, SiteId};
 use crate::ids::Id;
 use crate::isa;
-use crate::module::Module;
+use crate::module::{Module, ModuleId};
 use crate::unwind::{Code, Pc, Rule, planted};
 
 /// The sites in it belong to one [`Cct`].
@@ -21,11 +21,13 @@ pub struct CodeCache<'a> {
     /// Whose code is being asked about.
     pub version: Option<Version>,
     known: FxHashMap<(Version, Pc), (SiteId, Arc<Rule>)>,
+    /// Whether the call before each position may lead to generated code.
+    calls: FxHashMap<(ModuleId, FileOffset), bool>,
 }
 
 impl<'a> CodeCache<'a> {
     pub fn new(state: &'a State, modules: &'a [Module]) -> Self {
-        Self { state, modules, version: None, known: FxHashMap::default() }
+        Self { state, modules, version: None, known: FxHashMap::default(), calls: FxHashMap::default() }
     }
 
     fn content(&self, address: u64) -> Option<Content> {
@@ -67,6 +69,14 @@ impl Code for CodeCache<'_> {
         let before = module.binary().and_then(|elf| elf.bytes().get(..position.value() as usize));
         before.is_none_or(|code| isa::ends_with_call(module.arch, code))
             || planted(module, position).is_some()
+    }
+
+    fn skips_caller(&mut self, callee: Pc, return_address: u64) -> bool {
+        let Some(Content::Module(id, offset)) = self.content(return_address) else { return false };
+        let module = &self.modules[id.index()];
+        let may_call = || module.tables.may_call_generated_code(module, offset.0);
+        !matches!(self.content(callee.within()), Some(Content::Module(..)))
+            && !*self.calls.entry((id, offset)).or_insert_with(may_call)
     }
 }
 

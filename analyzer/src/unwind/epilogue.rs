@@ -6,43 +6,21 @@
 
 use std::collections::VecDeque;
 
-use callgrove_format::arch::{Arch, REGISTERS};
+use callgrove_format::arch::Arch;
 use rustc_hash::FxHashSet;
-use smallvec::SmallVec;
 
+use super::path::{BUDGET, Path, Value, ends_function};
 use super::rule::{Base, Pc, Recipe, Step, Trust};
-use crate::isa::{self, Effect, Flow};
-
-/// How many instructions are looked at, over all paths.
-const BUDGET: usize = 20_000;
-
-/// A register's value at the pc, plus an offset.
-type Sum = (u8, i32);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Value {
-    Sum(Sum),
-    Load(Sum),
-    Unknown,
-}
-
-#[derive(Clone)]
-struct Path {
-    address: u64,
-    registers: [Value; REGISTERS],
-    stored: SmallVec<[(Sum, Value); 8]>,
-    /// The stack pointer at the last call. A path that returns with the same has run on from a call
-    /// that never returns into the next function.
-    sp_at_call: Option<Value>,
-}
+use crate::isa::{self, Flow};
 
 /// What following the code came to.
 #[derive(Debug, PartialEq)]
 pub enum Outcome {
     Step(Box<Step>),
-    /// No return could be followed, but the code acts as if the frame pointer led to its frame. It
-    /// pops a record from there, or ends in a computed jump, as an interpreter's handlers do.
+    /// No return could be followed, but the code pops a record from where the frame pointer leads.
     FramePointer,
+    /// It goes on by a computed jump, as a `switch` and an interpreter's handlers do.
+    Jumps,
     NoReturn,
 }
 
@@ -53,10 +31,10 @@ pub fn follow<'a>(
     code_at: impl Fn(u64) -> &'a [u8],
     starts_function: impl Fn(u64) -> bool,
 ) -> Outcome {
-    let registers = std::array::from_fn(|register| Value::Sum((register as u8, 0)));
-    let mut first = Path { address: pc.value(), registers, stored: SmallVec::new(), sp_at_call: None };
+    let ends_function = |address| ends_function(arch, address, &code_at, &starts_function);
+    let mut first = Path::at(pc.value());
     if let Pc::Return(address) = pc {
-        if starts_function(address) {
+        if ends_function(address) {
             return Outcome::NoReturn;
         }
         first.call(arch);
@@ -75,9 +53,10 @@ pub fn follow<'a>(
                 Flow::Next => {}
                 Flow::Jump(target) => path.address = target,
                 Flow::Branch(target) => paths.push_front(Path { address: target, ..path.clone() }),
+                Flow::Call(_) if path.has_overrun(arch) => break,
                 Flow::Call(_) => {
                     path.call(arch);
-                    paths.extend((!starts_function(path.address)).then_some(path));
+                    paths.extend((!ends_function(path.address)).then_some(path));
                     break;
                 }
                 Flow::Return | Flow::TailCall(_) => match path.leave(arch) {
@@ -89,11 +68,11 @@ pub fn follow<'a>(
                         break;
                     }
                 },
-                Flow::Indirect => {
-                    outcome = Outcome::FramePointer;
+                Flow::Indirect if outcome == Outcome::NoReturn => {
+                    outcome = Outcome::Jumps;
                     break;
                 }
-                Flow::Stop => break,
+                Flow::Indirect | Flow::Stop => break,
             }
         }
     }
@@ -101,42 +80,6 @@ pub fn follow<'a>(
 }
 
 impl Path {
-    fn sum(&self, register: u8, offset: i32) -> Option<Sum> {
-        let Value::Sum((base, sum)) = self.registers[usize::from(register)] else { return None };
-        Some((base, sum.checked_add(offset)?))
-    }
-
-    fn load(&self, base: u8, offset: i32) -> Value {
-        let Some(place) = self.sum(base, offset) else { return Value::Unknown };
-        self.stored
-            .iter()
-            .rfind(|(stored, _)| *stored == place)
-            .map_or(Value::Load(place), |&(_, value)| value)
-    }
-
-    fn apply(&mut self, effect: Effect) {
-        let (to, value) = match effect {
-            Effect::Set { to, from, add: 0 } => (to, self.registers[usize::from(from)]),
-            Effect::Set { to, from, add } => (to, self.sum(from, add).map_or(Value::Unknown, Value::Sum)),
-            Effect::Load { to, base, offset } => (to, self.load(base, offset)),
-            Effect::Address { to, .. } | Effect::Clobber(to) => (to, Value::Unknown),
-            Effect::Store { from, base, offset } => {
-                let value = from.map_or(Value::Unknown, |from| self.registers[usize::from(from)]);
-                return self.stored.extend(self.sum(base, offset).map(|place| (place, value)));
-            }
-        };
-        self.registers[usize::from(to)] = value;
-    }
-
-    fn call(&mut self, arch: Arch) {
-        for register in (0..REGISTERS).filter(|&register| register != arch.sp()) {
-            if !isa::callee_saved(arch).contains(&(register as u8)) {
-                self.registers[register] = Value::Unknown;
-            }
-        }
-        self.sp_at_call = Some(self.registers[arch.sp()]);
-    }
-
     fn leave(&self, arch: Arch) -> Option<Step> {
         let sp = arch.sp() as u8;
         let recipe = |value| match value {
@@ -214,6 +157,9 @@ mod tests {
     fn the_function_after_a_call_that_never_returns_is_not_mistaken_for_its_rest() {
         // call 0; then another function: push rbx; pop rbx; ret
         let code = b"\xe8\xfb\xff\xff\xff\x53\x5b\xc3";
+        assert_eq!([Pc::Exact(0), Pc::Return(5)].map(|pc| rule(Arch::X86_64, code, pc)), [None, None]);
+        // call 0; nop; then one that calls too: push rbx; call 0; pop rbx; ret
+        let code = b"\xe8\xfb\xff\xff\xff\x90\x53\xe8\xf4\xff\xff\xff\x5b\xc3";
         assert_eq!([Pc::Exact(0), Pc::Return(5)].map(|pc| rule(Arch::X86_64, code, pc)), [None, None]);
     }
 

@@ -6,6 +6,8 @@
 mod cfi;
 mod epilogue;
 mod expression;
+mod path;
+mod prologue;
 mod registers;
 mod rule;
 mod tables;

@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 
 use super::cfi::Cfi;
 use super::epilogue::{self, Outcome};
+use super::prologue;
 use super::rule::{Base, Pc, Recipe, Rule, Step, Trust};
 use crate::isa::{self, Effect, Flow};
 use crate::module::{Elf, GoFunction, Module};
@@ -22,6 +23,8 @@ use crate::quality::Cause;
 /// How many instructions an entry point with no tables has at most, and a prologue before it sets the frame pointer.
 const ENTRY_STUB: usize = 32;
 const PROLOGUE: usize = 12;
+/// How many bytes before a call in stripped code decoding begins.
+const RUN_UP: u64 = 1280;
 
 #[derive(Default)]
 pub struct Tables {
@@ -78,21 +81,70 @@ impl Tables {
             self.function(module, LinkAddress(address)).is_some_and(|extent| extent.start.0 == address)
                 || symbol(address).is_some_and(|symbol| symbol.start.0 == address)
         };
-        let own = symbol(pc.within());
-        match epilogue::follow(module.arch, pc, |address| elf.bytes_at(LinkAddress(address)), starts_function)
-        {
-            Outcome::Step(step) => Rule::Step(*step),
-            // musl's threads begin here.
-            _ if own.as_ref().is_some_and(|symbol| symbol.name == b"__clone") => Rule::ThreadStart,
-            Outcome::FramePointer => Rule::Step(isa::frame_record(module.arch)),
-            Outcome::NoReturn
-                if own.is_some_and(|symbol| has_set_frame_pointer(module.arch, elf, symbol.start, pc)) =>
-            {
-                Rule::Step(isa::frame_record(module.arch))
+        let (arch, own) = (module.arch, symbol(pc.within()));
+        let code_at = |address| elf.bytes_at(LinkAddress(address));
+        let outcome = epilogue::follow(arch, pc, code_at, starts_function);
+        let from_entry = || match (&own, pc) {
+            (Some(own), _) if own.is_entry => {
+                prologue::follow(arch, own.start.0, pc, &code_at, &starts_function)
             }
-            Outcome::NoReturn => Rule::Stop(Cause::NoUnwindInfo),
+            (None, Pc::Return(address)) => {
+                let boundary = instruction_before(arch, elf, address)?;
+                prologue::follow_from_unknown_entry(arch, boundary, address, &code_at, &starts_function)
+            }
+            _ => None,
+        };
+        // Where its entry is known, a function that does not set the frame pointer has its caller's.
+        let may_have_record = || match &own {
+            Some(own) if has_set_frame_pointer(arch, elf, own.start, pc) => true,
+            own => outcome == Outcome::Jumps && !own.as_ref().is_some_and(|own| own.is_entry),
+        };
+        match outcome {
+            Outcome::Step(step) => Rule::Step(*step),
+            _ if own.as_ref().is_some_and(|own| own.name == b"__clone")
+                || starts_musl_thread(arch, elf, pc) =>
+            {
+                Rule::ThreadStart
+            }
+            Outcome::FramePointer => Rule::Step(isa::frame_record(arch)),
+            Outcome::Jumps | Outcome::NoReturn => from_entry()
+                .or_else(|| may_have_record().then(|| isa::frame_record(arch)))
+                .map_or(Rule::Stop(Cause::NoUnwindInfo), Rule::Step),
         }
     }
+
+    /// Whether generated code can be what the call before `position`, an offset in the file, led to.
+    /// It cannot if that calls a function here which stays on the stack.
+    pub fn may_call_generated_code(&self, module: &Module, position: u64) -> bool {
+        let length = if module.arch == Arch::X86_64 { 5 } else { 4 };
+        let verdict = module.binary().and_then(|elf| {
+            let code_at = |address| elf.bytes_at(LinkAddress(address));
+            let call = elf.address_of(FileOffset(position.checked_sub(length)?))?.0;
+            let Flow::Call(Some(callee)) = isa::decode(module.arch, code_at(call), call)?.flow else {
+                return None;
+            };
+            Some(code_at(callee).is_empty() || prologue::may_hand_over(module.arch, callee, &code_at))
+        });
+        verdict.unwrap_or(true)
+    }
+}
+
+/// Whether `pc` is where musl's `__clone`, stripped of its name, has called a thread's function.
+fn starts_musl_thread(arch: Arch, elf: &Elf, pc: Pc) -> bool {
+    // xor ebp, ebp; pop rdi; call r9
+    const CALL: &[u8] = b"\x31\xed\x5f\x41\xff\xd1";
+    let start = LinkAddress(pc.value().wrapping_sub(CALL.len() as u64));
+    arch == Arch::X86_64 && elf.bytes_at(start).starts_with(CALL)
+}
+
+/// An address well before `end` from which the instructions lead there. Decoding that begins within an
+/// instruction falls into step after a few.
+fn instruction_before(arch: Arch, elf: &Elf, end: u64) -> Option<u64> {
+    (1..=RUN_UP / 64).rev().filter_map(|steps| end.checked_sub(steps * 64)).find(|&start| {
+        let mut ends =
+            isa::sweep(arch, elf.bytes_at(LinkAddress(start)), start).map(|passed| passed.next_address());
+        ends.find(|&next| next >= end) == Some(end)
+    })
 }
 
 /// The rule for a return address that no call made, and which is the first byte of its code.

@@ -20,6 +20,11 @@ pub trait Code {
 
     /// False if the address is known not to be one that a call, or the kernel, would return to.
     fn follows_call(&self, return_address: u64) -> bool;
+
+    /// Whether a frame is known to lie between the one at `callee` and the one that it seems to return to.
+    fn skips_caller(&mut self, _callee: Pc, _return_address: u64) -> bool {
+        false
+    }
 }
 
 /// How a walk ended.
@@ -195,6 +200,7 @@ impl Walker {
             Rule::Step(step) => step,
         };
         let inferred = step.trust != Trust::Table;
+        let by_frame_pointer = step.trust == Trust::FramePointer;
         let stepped = if *left_stack { Err(Cause::OtherStack) } else { registers.step(step) };
         if matches!(stepped, Err(Cause::TooDeep | Cause::OtherStack)) && !sp_is_bound {
             self.cut = Some(Cut { pc, site, slot: registers.pc_slot, sp, fp: registers.frame_pointer() });
@@ -202,6 +208,9 @@ impl Walker {
         self.note_uses(registers);
         *left_stack |= registers.sp < sp;
         match stepped {
+            Ok(()) if by_frame_pointer && code.skips_caller(pc, registers.pc.value()) => {
+                Some(Ending::Partial(Cause::NoUnwindInfo))
+            }
             Ok(()) if !inferred || code.follows_call(registers.pc.value()) => None,
             Ok(()) | Err(Cause::BadFrame) if inferred => Some(Ending::Partial(Cause::NoUnwindInfo)),
             stepped => stepped.err().map(Ending::Partial),
