@@ -94,7 +94,7 @@ impl<'a> Drain<'a> {
             }
             (Body::Mapping(raw), ..) => {
                 if let Some(file) = open_jitdump(&raw) {
-                    self.keeper.add(Job::Jit(raw.task.pid, JitFile::jitdump(file, time)));
+                    self.keeper.follow(raw.task.pid, JitFile::jitdump(file, time));
                 } else if let Some(mapping) = self.tracker.map(time, &raw) {
                     self.note(mapping);
                 }
@@ -235,7 +235,7 @@ impl<'a> Drain<'a> {
         self.samples.push(&head, time, &snapshot, &mut filter);
         self.tallies[usize::from(event)].samples += 1;
         if let Some(since) = self.tracker.newly_jitting(raw.task.pid) {
-            self.keeper.add(Job::Jit(raw.task.pid, JitFile::perf_map(raw.task.pid, since)));
+            self.keeper.follow(raw.task.pid, JitFile::perf_map(raw.task.pid, since));
         }
     }
 }

@@ -31,10 +31,10 @@ mod generated {
         let profile = profile(&lab, "./app map");
         profile.assert_path("from_(first|second)", "^;_start;.*;main;run;(first|second);from_");
         // A map has no times, so the change is only as exact as the recorder's looks at it.
-        assert!(
-            profile.ms(";first;from_first;") > 0.0 && profile.ms(";second;from_second;") > 0.0,
-            "{profile:#?}"
-        );
+        for (name, other) in [("first", "second"), ("second", "first")] {
+            let [right, wrong] = [name, other].map(|caller| profile.ms(&format!(";{caller};from_{name};")));
+            assert!(right > wrong, "{profile:#?}");
+        }
     }
 
     fn has_callers_but_no_name(how: &str) {

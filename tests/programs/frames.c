@@ -1,6 +1,5 @@
 // Reaches `work` through the unusual kind of frame that its argument names.
 #include "spend.h"
-#include <alloca.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <ucontext.h>

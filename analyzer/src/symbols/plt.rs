@@ -7,7 +7,7 @@ use crate::isa;
 use crate::module::Module;
 
 /// The name of the function that the stub at `address` jumps to, if there is a stub.
-pub fn target<'a>(module: &'a Module, address: LinkAddress) -> Option<&'a [u8]> {
+pub fn target(module: &Module, address: LinkAddress) -> Option<&[u8]> {
     let elf = module.binary()?;
     let file = elf.parse()?;
     let is_plt = |section: &object::Section| {
