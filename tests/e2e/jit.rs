@@ -80,7 +80,10 @@ fn java_is_named_by_the_map_that_it_writes_as_it_ends() {
     let lab = lab!();
     let options =
         "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:+PreserveFramePointer -XX:-Inline";
-    skip_unless!(lab.can(&format!("java {options} -version")), "this Java writes no perf map");
+    skip_unless!(
+        lab.can(&format!("java {options} -XX:-DumpPerfMapAtExit -version")),
+        "this Java writes no perf map"
+    );
     lab.add("Hot.java");
     lab.run("javac Hot.java");
     let profile = profile(&lab, &format!("java {options} -cp . Hot"));
