@@ -51,6 +51,8 @@ fn effects(word: u32, address: u64) -> SmallVec<[Effect; 4]> {
             let pages = i64::from(signed(word, 5, 19)) << 2 | i64::from(field(word, 29, 2));
             smallvec![Effect::Address { to, address: (address & !0xfff).wrapping_add_signed(pages << 12) }]
         }
+        // A prefetch has its kind where a load has its register.
+        () if is(0xfec0_0000, 0xf880_0000) => SmallVec::new(),
         () if is(0x0a00_0000, 0x0800_0000) => memory_effects(word),
         // These can write to the stack pointer: an addition of an extended register, a logical
         // immediate, and an addition of vector lengths.
@@ -67,11 +69,19 @@ fn effects(word: u32, address: u64) -> SmallVec<[Effect; 4]> {
         {
             smallvec![Effect::Clobber(to)]
         }
+        // Moves from system, floating-point and vector registers.
+        () if (is(0xfff0_0000, 0xd530_0000)
+            || is(0x7f37_fc00, 0x1e26_0000)
+            || is(0xbfe0_ec00, 0x0e00_2c00))
+            && to != SP =>
+        {
+            smallvec![Effect::Clobber(to)]
+        }
         () => SmallVec::new(),
     }
 }
 
-/// Loads and stores of one register or a pair, with an immediate offset.
+/// Loads and stores of one register or a pair. Only those with an immediate offset are followed.
 fn memory_effects(word: u32) -> SmallVec<[Effect; 4]> {
     let is = |mask: u32, value: u32| word & mask == value;
     let (base, size, is_vector) = (field(word, 5, 5) as u8, field(word, 30, 2), field(word, 26, 1) == 1);
@@ -95,10 +105,13 @@ fn memory_effects(word: u32) -> SmallVec<[Effect; 4]> {
             field(word, 22, 2) != 0,
             size == 3 && field(word, 23, 1) == 0,
         )
+    } else if is(0x3b20_0000, 0x3820_0000) {
+        // With a register as the offset; or else atomic, which always loads.
+        (1, 0, 0, field(word, 22, 2) != 0 || field(word, 10, 2) != 2, false)
     } else {
         (1, 0, 0, field(word, 22, 1) == 1, false)
     };
-    let mut effects = SmallVec::new();
+    let mut effects = SmallVec::<[Effect; 4]>::new();
     let registers = [field(word, 0, 5) as u8, field(word, 10, 5) as u8]
         .into_iter()
         .zip([0, 8])
@@ -112,8 +125,45 @@ fn memory_effects(word: u32) -> SmallVec<[Effect; 4]> {
             _ => None,
         });
     }
+    // Both of a pair are loaded from where the base pointed before.
+    if matches!(effects.first(), Some(&Effect::Load { to, .. }) if to == base) {
+        effects.reverse();
+    }
     if mode & 1 == 1 {
         effects.push(Effect::Set { to: base, from: base, add: offset });
     }
     effects
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pair_that_overwrites_its_base_does_so_last() {
+        // ldp x29, x30, [x29]
+        let expected =
+            [Effect::Load { to: 30, base: 29, offset: 8 }, Effect::Load { to: 29, base: 29, offset: 0 }];
+        assert_eq!(*decode(0xa940_7bbd, 0).effects, expected);
+    }
+
+    #[test]
+    fn a_register_is_clobbered_by_what_writes_it_and_by_nothing_else() {
+        for (word, text, writes) in [
+            (0xd53b_d053, "mrs x19, tpidr_el0", true),
+            (0x9e66_0013, "fmov x19, d0", true),
+            (0x4e08_3c13, "mov x19, v0.d[0]", true),
+            (0xb8a1_7813, "ldrsw x19, [x0, x1, lsl #2]", true),
+            (0xf820_0033, "ldadd x0, x19, [x1]", true),
+            (0x9e67_0013, "fmov d19, x0", false),
+            (0xf821_6813, "str x19, [x0, x1]", false),
+            (0xf980_0013, "prfm pstl2strm, [x0]", false),
+        ] {
+            assert_eq!(
+                *decode(word, 0).effects,
+                *Vec::from_iter(writes.then_some(Effect::Clobber(19))),
+                "{text}"
+            );
+        }
+    }
 }
