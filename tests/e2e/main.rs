@@ -7,6 +7,7 @@
 mod support;
 
 mod endings;
+mod foreign;
 mod outputs;
 mod released;
 mod terminal;
