@@ -51,8 +51,8 @@ fn effects(word: u32, address: u64) -> SmallVec<[Effect; 4]> {
             let pages = i64::from(signed(word, 5, 19)) << 2 | i64::from(field(word, 29, 2));
             smallvec![Effect::Address { to, address: (address & !0xfff).wrapping_add_signed(pages << 12) }]
         }
-        // A prefetch has its kind where a load has its register.
-        () if is(0xfec0_0000, 0xf880_0000) => SmallVec::new(),
+        // A prefetch has its kind where a load has its register. Some atomics share its opcode.
+        () if is(0xfec0_0000, 0xf880_0000) && !is(0x0120_0c00, 0x0020_0000) => SmallVec::new(),
         () if is(0x0a00_0000, 0x0800_0000) => memory_effects(word),
         // These can write to the stack pointer: an addition of an extended register, a logical
         // immediate, and an addition of vector lengths.
@@ -154,7 +154,7 @@ mod tests {
             (0x9e66_0013, "fmov x19, d0", true),
             (0x4e08_3c13, "mov x19, v0.d[0]", true),
             (0xb8a1_7813, "ldrsw x19, [x0, x1, lsl #2]", true),
-            (0xf820_0033, "ldadd x0, x19, [x1]", true),
+            (0xf8a0_0033, "ldadda x0, x19, [x1]", true),
             (0x9e67_0013, "fmov d19, x0", false),
             (0xf821_6813, "str x19, [x0, x1]", false),
             (0xf980_0013, "prfm pstl2strm, [x0]", false),
