@@ -182,7 +182,7 @@ type Paths = BTreeMap<String, u64>;
 /// Writes a trace of every instruction of `shapes.c`, and returns the true paths.
 fn step_through(lab: &Lab, flags: &str) -> Paths {
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/foreign/shapes.c");
-    lab.run(&format!("{COMPILER} -O2 -fPIE -pie -Wl,-z,now {flags} '{source}' -o app"));
+    lab.run(&format!("{COMPILER} -O2 -fPIE -pie {flags} '{source}' -o app"));
     let mut emulator = Emulator::start(lab);
     assert_eq!(emulator.resume("c"), SIGUSR2);
     let mappings = code_mappings(&fs::read_to_string(lab.path("maps")).unwrap());
@@ -194,10 +194,7 @@ fn step_through(lab: &Lab, flags: &str) -> Paths {
     loop {
         let sp = registers[Arch::Aarch64.sp()];
         // Generated code is unwound by its frame pointer, which is not its own at its first and last instructions.
-        // A signal trampoline is recognised only from its start.
-        let past_restorer =
-            callers.last().is_some_and(|caller| caller.returns_to.is_none()) && pc != registers[LINK];
-        if describe(&mappings, pc) != GENERATED && !past_restorer {
+        if describe(&mappings, pc) != GENERATED {
             let words = emulator.memory(sp..top);
             let snapshot = Snapshot { pc, sp, registers: &registers, words: &words, kernel: &[] };
             batch.push(&head, 2, &snapshot, &mut KeepAll);
@@ -265,6 +262,7 @@ fn checked_profile(flags: &str) -> Folded {
         "^;_start;.*;main;shapes;interrupted_leaf;restorer;handler;tail_call;leaf;",
         r";shapes;through_generated_code;\[generated code\];tail_call;leaf;",
         ";through_libc;qsort.*;compare;leaf;",
+        ";through_libc;snprintf@plt;",
     ] {
         assert!(profile.ms(path) > 0.0, "no {path}: {profile:#?}");
     }
@@ -289,6 +287,9 @@ fn signed_return_addresses_are_followed() {
 fn code_with_no_tables_is_followed_to_its_return() {
     needs!(COMPILER, EMULATOR);
     for flags in ["-fomit-frame-pointer", "-march=armv8.3-a -mbranch-protection=pac-ret"] {
-        checked_profile(&format!("{NO_TABLES} {flags}")).assert_never(PARTIAL);
+        let profile = checked_profile(&format!("{NO_TABLES} {flags}"));
+        // Two instructions move the stack pointer by a register that was set before them.
+        let partial: Vec<_> = profile.0.iter().filter(|(path, _)| path.contains(PARTIAL)).collect();
+        assert_eq!(partial, [&(format!(";{PARTIAL};larger;"), 2)]);
     }
 }

@@ -47,6 +47,18 @@ fn effects(word: u32, address: u64) -> SmallVec<[Effect; 4]> {
         () if is(0xffe0_ffe0, 0xaa00_03e0) && to != SP && field(word, 16, 5) != 31 => {
             smallvec![Effect::Set { to, from: field(word, 16, 5) as u8, add: 0 }]
         }
+        // The size of a large frame is moved into a register, and added or subtracted from there.
+        () if is(0xffe0_0000, 0xd280_0000) && to != SP => {
+            smallvec![Effect::Constant { to, value: field(word, 5, 16) as i32 }]
+        }
+        () if is(0xbfe0_fc00, 0x8b20_6000) && field(word, 16, 5) != 31 => {
+            smallvec![Effect::Add {
+                to,
+                from,
+                amount: field(word, 16, 5) as u8,
+                negated: field(word, 30, 1) == 1
+            }]
+        }
         () if is(0x9f00_0000, 0x9000_0000) && to != SP => {
             let pages = i64::from(signed(word, 5, 19)) << 2 | i64::from(field(word, 29, 2));
             smallvec![Effect::Address { to, address: (address & !0xfff).wrapping_add_signed(pages << 12) }]

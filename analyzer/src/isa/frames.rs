@@ -6,6 +6,7 @@ use smallvec::{SmallVec, smallvec};
 use crate::unwind::{Base, Recipe, Step, Trust};
 
 const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
+const BTI_C: &[u8] = b"\x5f\x24\x03\xd5";
 
 /// The step over a signal frame, if `code` begins with the call to `rt_sigreturn`.
 /// Only glibc on x86-64 describes that trampoline in its tables.
@@ -28,6 +29,34 @@ pub fn signal_return(arch: Arch, code: &[u8]) -> Option<Step> {
         signal: true,
         trust: Trust::Table,
     })
+}
+
+/// The step from an instruction of an aarch64 stub that has no tables and leads to no return:
+/// the PLT's first entry, which pushes two words for the lazy binder, or a signal trampoline's `svc`.
+pub fn within_stub<'a>(arch: Arch, address: u64, code_at: impl Fn(u64) -> &'a [u8]) -> Option<Step> {
+    if arch != Arch::Aarch64 {
+        return None;
+    }
+    let earlier = |instructions: i64| code_at(address.wrapping_add_signed(-4 * instructions));
+    // stp x16, x30, [sp, #-16]!; adrp x16, ... A `bti` may come first.
+    let pushes = |code: &[u8]| matches!(*code, [0xf0, 0x7b, 0xbf, 0xa9, low, _, _, high, ..] if low & 0x1f == 16 && high & 0x9f == 0x90);
+    let first = if earlier(0).starts_with(BTI_C) { -1 } else { 0 };
+    let Some(passed) = (first..=4).find(|&passed| pushes(earlier(passed))) else {
+        return signal_return(arch, earlier(1));
+    };
+    Some(Step {
+        cfa: Recipe::Sum(Base::Register(arch.sp() as u8), if passed > 0 { 16 } else { 0 }),
+        return_address: Recipe::Sum(Base::Register(super::link_register(arch)?), 0),
+        restored: SmallVec::new(),
+        signal: false,
+        trust: Trust::Code,
+    })
+}
+
+/// Whether `function` is glibc's lazy binder on aarch64, whose table forgets the two words that the PLT pushed.
+pub fn has_false_table(arch: Arch, function: &[u8]) -> bool {
+    // After a `bti` or a `nop`: stp x8, x9, [sp, #-208]!
+    arch == Arch::Aarch64 && function.get(4..8) == Some(b"\xe8\x27\xb3\xa9")
 }
 
 /// Whether `code` is what glibc's `makecontext` has a coroutine return to. Elsewhere its tables say so.

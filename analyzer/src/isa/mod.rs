@@ -6,7 +6,9 @@ mod frames;
 mod x86_64;
 
 use callgrove_format::arch::Arch;
-pub use frames::{frame_record, is_coroutine_start, python_trampoline, signal_return};
+pub use frames::{
+    frame_record, has_false_table, is_coroutine_start, python_trampoline, signal_return, within_stub,
+};
 use smallvec::SmallVec;
 
 /// Where control goes after an instruction.
@@ -35,6 +37,10 @@ pub enum Flow {
 pub enum Effect {
     /// `to = from + add`
     Set { to: u8, from: u8, add: i32 },
+    /// `to = from + amount`, or minus, where the amount is in a register.
+    Add { to: u8, from: u8, amount: u8, negated: bool },
+    /// `to = value`
+    Constant { to: u8, value: i32 },
     /// `to = *(base + offset)`
     Load { to: u8, base: u8, offset: i32 },
     /// `*(base + offset) = from`, or something else if there is no register.
@@ -84,6 +90,13 @@ pub fn ends_with_call(arch: Arch, code: &[u8]) -> bool {
         let last = code.len().checked_sub(length).and_then(|start| decode(arch, &code[start..], 0));
         last.is_some_and(|last| matches!(last.flow, Flow::Call(_)) && usize::from(last.length) == length)
     })
+}
+
+/// Whether the computed jump at `address` is a `switch` whose cases follow it.
+/// GCC on aarch64 takes the address after the jump as their base, two instructions earlier.
+pub fn cases_follow<'a>(arch: Arch, address: u64, code_at: impl Fn(u64) -> &'a [u8]) -> bool {
+    // adr xN, .+12
+    arch == Arch::Aarch64 && matches!(code_at(address.wrapping_sub(8)), [0x60..0x80, 0, 0, 0x10, ..])
 }
 
 /// The registers that a function gives back as it got them.

@@ -113,13 +113,16 @@ impl SymbolTable {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.address <= address.0)];
         let sized = before.iter().rev().take(NESTING).find(|entry| address.0 - entry.address < entry.size);
         // Assembly often has no sizes. Such a symbol covers what its unwind entry does or, with no
-        // entry, reaches the next symbol, provided that none was stripped from between them.
+        // entry, reaches the next symbol in its section, provided that none was stripped from between them.
         let unsized_symbol = || {
             let nearest = before.last()?.address;
             let aliases = || before.iter().rev().take_while(|entry| entry.address == nearest);
             let reaches = match module.tables.function(module, address) {
                 Some(extent) => extent.start.0 <= nearest,
-                None => aliases().any(|entry| entry.source != Source::Exported),
+                None => {
+                    aliases().any(|entry| entry.source != Source::Exported)
+                        && !section_ends(module, nearest, address.0)
+                }
             };
             before.last().filter(|_| reaches && aliases().all(|entry| entry.size == 0))
         };
@@ -129,6 +132,15 @@ impl SymbolTable {
                 ..before.partition_point(|entry| entry.address <= start),
         )
     }
+}
+
+/// Whether a section of code holds `start` but not `address`, as with `_init` and a PLT that has no tables.
+fn section_ends(module: &Module, start: u64, address: u64) -> bool {
+    let ends = |section: object::Section| {
+        let holds = |address: u64| address.wrapping_sub(section.address()) < section.size();
+        section.kind() == SectionKind::Text && holds(start) && !holds(address)
+    };
+    module.binary().and_then(Elf::parse).is_some_and(|file| file.sections().any(ends))
 }
 
 fn collect(elf: &Elf, source: Source, entries: &mut Vec<Entry>) -> Option<()> {

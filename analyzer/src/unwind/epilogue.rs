@@ -23,6 +23,7 @@ type Sum = (u8, i32);
 enum Value {
     Sum(Sum),
     Load(Sum),
+    Constant(i32),
     Unknown,
 }
 
@@ -43,6 +44,8 @@ pub enum Outcome {
     /// No return could be followed, but the code acts as if the frame pointer led to its frame. It
     /// pops a record from there, or ends in a computed jump, as an interpreter's handlers do.
     FramePointer,
+    /// No return could be followed, but one leaves the frame pointer as it is, so that is a caller's.
+    Frameless,
     NoReturn,
 }
 
@@ -85,10 +88,16 @@ pub fn follow<'a>(
                     None => {
                         if path.registers[arch.fp()] == Value::Load((arch.fp() as u8, 0)) {
                             outcome = Outcome::FramePointer;
+                        } else if path.registers[arch.fp()] == Value::Sum((arch.fp() as u8, 0))
+                            && path.sp_at_call.is_none()
+                            && instruction.flow == Flow::Return
+                        {
+                            outcome = Outcome::Frameless;
                         }
                         break;
                     }
                 },
+                Flow::Indirect if isa::cases_follow(arch, instruction.address, &code_at) => {}
                 Flow::Indirect => {
                     outcome = Outcome::FramePointer;
                     break;
@@ -118,6 +127,13 @@ impl Path {
         let (to, value) = match effect {
             Effect::Set { to, from, add: 0 } => (to, self.registers[usize::from(from)]),
             Effect::Set { to, from, add } => (to, self.sum(from, add).map_or(Value::Unknown, Value::Sum)),
+            Effect::Add { to, from, amount, negated } => match self.registers[usize::from(amount)] {
+                Value::Constant(add) => {
+                    return self.apply(Effect::Set { to, from, add: if negated { -add } else { add } });
+                }
+                _ => (to, Value::Unknown),
+            },
+            Effect::Constant { to, value } => (to, Value::Constant(value)),
             Effect::Load { to, base, offset } => (to, self.load(base, offset)),
             Effect::Address { to, .. } | Effect::Clobber(to) => (to, Value::Unknown),
             Effect::Store { from, base, offset } => {
@@ -142,13 +158,13 @@ impl Path {
         let recipe = |value| match value {
             Value::Sum((base, offset)) => Recipe::Sum(Base::Register(base), offset),
             Value::Load((base, offset)) => Recipe::Load(Base::Register(base), offset),
-            Value::Unknown => Recipe::Undefined,
+            Value::Constant(_) | Value::Unknown => Recipe::Undefined,
         };
         let (return_address, cfa) = match isa::link_register(arch) {
             Some(link) => (self.registers[usize::from(link)], self.sum(sp, 0)?),
             None => (self.load(sp, 0), self.sum(sp, 8)?),
         };
-        let sound = return_address != Value::Unknown
+        let sound = matches!(return_address, Value::Sum(_) | Value::Load(_))
             && self.sp_at_call != Some(self.registers[arch.sp()])
             && !(cfa.0 == sp && cfa.1 < 0);
         let saved =

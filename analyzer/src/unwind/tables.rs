@@ -59,6 +59,17 @@ impl Tables {
         }
         let entry_point = LinkAddress(elf.parse().map_or(0, |file| file.entry()));
         match self.cfi.entry(module, address) {
+            Some(entry) if isa::has_false_table(module.arch, elf.bytes_at(entry.extent().start)) => {
+                self.infer(module, elf, position.moved_to(address.0))
+            }
+            // The table of an entry point that begins with a landing pad ends the stack only after it.
+            Some(entry)
+                if address == entry_point
+                    && entry.rule(module.arch, LinkAddress(address.0.wrapping_add(4)))
+                        == Some(Rule::ThreadStart) =>
+            {
+                Rule::ProgramStart
+            }
             Some(entry) => match entry.rule(module.arch, address) {
                 Some(Rule::ThreadStart) if entry.extent().contains(&entry_point) => Rule::ProgramStart,
                 rule => rule.unwrap_or(Rule::Stop(Cause::BadFrame)),
@@ -73,14 +84,19 @@ impl Tables {
     }
 
     fn infer(&self, module: &Module, elf: &Elf, pc: Pc) -> Rule {
+        let code_at = |address| elf.bytes_at(LinkAddress(address));
+        if let Pc::Exact(address) = pc
+            && let Some(step) = isa::within_stub(module.arch, address, code_at)
+        {
+            return Rule::Step(step);
+        }
         let symbol = |address| module.symbols().find(module, LinkAddress(address));
         let starts_function = |address| {
             self.function(module, LinkAddress(address)).is_some_and(|extent| extent.start.0 == address)
                 || symbol(address).is_some_and(|symbol| symbol.start.0 == address)
         };
         let own = symbol(pc.within());
-        match epilogue::follow(module.arch, pc, |address| elf.bytes_at(LinkAddress(address)), starts_function)
-        {
+        match epilogue::follow(module.arch, pc, code_at, starts_function) {
             Outcome::Step(step) => Rule::Step(*step),
             // musl's threads begin here.
             _ if own.as_ref().is_some_and(|symbol| symbol.name == b"__clone") => Rule::ThreadStart,
@@ -90,7 +106,7 @@ impl Tables {
             {
                 Rule::Step(isa::frame_record(module.arch))
             }
-            Outcome::NoReturn => Rule::Stop(Cause::NoUnwindInfo),
+            Outcome::NoReturn | Outcome::Frameless => Rule::Stop(Cause::NoUnwindInfo),
         }
     }
 }

@@ -64,7 +64,17 @@ OWN_FRAME long realigned(long n) {
     return leaf(n) + 1;       \
   }
 LARGE(large, 1000)
+LARGE(larger, 5000)
 LARGE(largest, 70000)
+
+#define CASE(n) case n: sink = n * 37; sink += leaf(sink + n); break;
+OWN_FRAME long jump_table(long n) {
+  switch (n) {
+    CASE(0) CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9)
+    CASE(10) CASE(11) CASE(12) CASE(13) CASE(14) CASE(15) CASE(16) CASE(17) CASE(18) CASE(19)
+  }
+  return sink;
+}
 
 OWN_FRAME long tail_call_by_pointer(long (*function)(long)) { return function(leaf(1)); }
 
@@ -98,7 +108,7 @@ __attribute__((optimize("no-omit-frame-pointer"))) OWN_FRAME long through_genera
 
 OWN_FRAME void shapes(void) {
   sink = tail_call(1) + late_prologue(0) + late_prologue(1) + recursive(4) + saves_vectors(1, 2, 3);
-  sink = realigned(5) + large(1) + largest(1) + tail_call_by_pointer(leaf);
+  sink = realigned(5) + large(1) + larger(1) + largest(1) + jump_table(7) + tail_call_by_pointer(leaf);
   interrupted_leaf();
   sink = through_generated_code() + through_libc();
 }
