@@ -10,6 +10,7 @@ mod debug_files;
 mod debuginfod;
 mod deep;
 mod endings;
+mod foreign;
 mod frames;
 mod jit;
 mod layouts;

@@ -21,6 +21,8 @@ pub enum Outcome {
     FramePointer,
     /// It goes on by a computed jump, as a `switch` and an interpreter's handlers do.
     Jumps,
+    /// No return could be followed, but one leaves the frame pointer as it is, so that is a caller's.
+    Frameless,
     NoReturn,
 }
 
@@ -64,10 +66,16 @@ pub fn follow<'a>(
                     None => {
                         if path.registers[arch.fp()] == Value::Load((arch.fp() as u8, 0)) {
                             outcome = Outcome::FramePointer;
+                        } else if path.registers[arch.fp()] == Value::Sum((arch.fp() as u8, 0))
+                            && path.sp_at_call.is_none()
+                            && instruction.flow == Flow::Return
+                        {
+                            outcome = Outcome::Frameless;
                         }
                         break;
                     }
                 },
+                Flow::Indirect if isa::cases_follow(arch, instruction.address, &code_at) => {}
                 Flow::Indirect if outcome == Outcome::NoReturn => {
                     outcome = Outcome::Jumps;
                     break;
@@ -85,13 +93,13 @@ impl Path {
         let recipe = |value| match value {
             Value::Sum((base, offset)) => Recipe::Sum(Base::Register(base), offset),
             Value::Load((base, offset)) => Recipe::Load(Base::Register(base), offset),
-            Value::Unknown => Recipe::Undefined,
+            Value::Constant(_) | Value::Unknown => Recipe::Undefined,
         };
         let (return_address, cfa) = match isa::link_register(arch) {
             Some(link) => (self.registers[usize::from(link)], self.sum(sp, 0)?),
             None => (self.load(sp, 0), self.sum(sp, 8)?),
         };
-        let sound = return_address != Value::Unknown
+        let sound = matches!(return_address, Value::Sum(_) | Value::Load(_))
             && self.sp_at_call != Some(self.registers[arch.sp()])
             && !(cfa.0 == sp && cfa.1 < 0);
         let saved =

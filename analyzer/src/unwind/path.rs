@@ -17,6 +17,7 @@ pub type Sum = (u8, i32);
 pub enum Value {
     Sum(Sum),
     Load(Sum),
+    Constant(i32),
     Unknown,
 }
 
@@ -66,6 +67,13 @@ impl Path {
         let (to, value) = match effect {
             Effect::Set { to, from, add: 0 } => (to, self.registers[usize::from(from)]),
             Effect::Set { to, from, add } => (to, self.sum(from, add).map_or(Value::Unknown, Value::Sum)),
+            Effect::Add { to, from, amount, negated } => match self.registers[usize::from(amount)] {
+                Value::Constant(add) => {
+                    return self.apply(Effect::Set { to, from, add: if negated { -add } else { add } });
+                }
+                _ => (to, Value::Unknown),
+            },
+            Effect::Constant { to, value } => (to, Value::Constant(value)),
             Effect::Load { to, base, offset } => (to, self.load(base, offset)),
             Effect::Address { to, .. } | Effect::Clobber(to) => (to, Value::Unknown),
             Effect::Store { from, base, offset } => {

@@ -62,6 +62,17 @@ impl Tables {
         }
         let entry_point = LinkAddress(elf.parse().map_or(0, |file| file.entry()));
         match self.cfi.entry(module, address) {
+            Some(entry) if isa::has_false_table(module.arch, elf.bytes_at(entry.extent().start)) => {
+                self.infer(module, elf, position.moved_to(address.0))
+            }
+            // The table of an entry point that begins with a landing pad ends the stack only after it.
+            Some(entry)
+                if address == entry_point
+                    && entry.rule(module.arch, LinkAddress(address.0.wrapping_add(4)))
+                        == Some(Rule::ThreadStart) =>
+            {
+                Rule::ProgramStart
+            }
             Some(entry) => match entry.rule(module.arch, address) {
                 Some(Rule::ThreadStart) if entry.extent().contains(&entry_point) => Rule::ProgramStart,
                 rule => rule.unwrap_or(Rule::Stop(Cause::BadFrame)),
@@ -76,13 +87,18 @@ impl Tables {
     }
 
     fn infer(&self, module: &Module, elf: &Elf, pc: Pc) -> Rule {
+        let code_at = |address| elf.bytes_at(LinkAddress(address));
+        if let Pc::Exact(address) = pc
+            && let Some(step) = isa::within_stub(module.arch, address, code_at)
+        {
+            return Rule::Step(step);
+        }
         let symbol = |address| module.symbols().find(module, LinkAddress(address));
         let starts_function = |address| {
             self.function(module, LinkAddress(address)).is_some_and(|extent| extent.start.0 == address)
                 || symbol(address).is_some_and(|symbol| symbol.start.0 == address)
         };
         let (arch, own) = (module.arch, symbol(pc.within()));
-        let code_at = |address| elf.bytes_at(LinkAddress(address));
         let outcome = epilogue::follow(arch, pc, code_at, starts_function);
         let from_entry = || match (&own, pc) {
             (Some(own), _) if own.is_entry => {
@@ -96,6 +112,7 @@ impl Tables {
         };
         // Where its entry is known, a function that does not set the frame pointer has its caller's.
         let may_have_record = || match &own {
+            _ if outcome == Outcome::Frameless => false,
             Some(own) if has_set_frame_pointer(arch, elf, own.start, pc) => true,
             own => outcome == Outcome::Jumps && !own.as_ref().is_some_and(|own| own.is_entry),
         };
@@ -107,7 +124,7 @@ impl Tables {
                 Rule::ThreadStart
             }
             Outcome::FramePointer => Rule::Step(isa::frame_record(arch)),
-            Outcome::Jumps | Outcome::NoReturn => from_entry()
+            Outcome::Jumps | Outcome::Frameless | Outcome::NoReturn => from_entry()
                 .or_else(|| may_have_record().then(|| isa::frame_record(arch)))
                 .map_or(Rule::Stop(Cause::NoUnwindInfo), Rule::Step),
         }
