@@ -133,6 +133,9 @@ impl StackReader {
                 words.truncate(length);
             }
         }
+        // A read is dated by its end, when the outermost frames were copied. With an earlier time, one that
+        // was held up until the thread had returned would seem to lie between two deep samples.
+        let time = self.clock.now();
         // The two parts must be in one chunk.
         let both = self.buffers.iter().map(Vec::len).sum();
         if !self.batch.has_room(&StackRead { task, signal_stack: false }, both) {

@@ -19,6 +19,7 @@ fn is_completed(kind: &str, function: &str, path: &str) {
 
 cases! { is_completed:
     many_frames("tall", "work", TALL);
+    many_frames_that_are_later_overwritten("returns", "work", "^;_start;.*;main;returns;tall;(descend;){200}work;");
     many_frames_in_a_thread("starts_thread", "work", "^;[^<].*;in_thread;tall;(descend;){200}work;");
     a_caller_wider_than_the_copy("wide_caller", "work", "^;_start;.*;main;wide_caller;work;");
     an_innermost_frame_wider_than_the_copy("wide_innermost", "wide_innermost", "^;_start;.*;main;wide_innermost;");

@@ -21,6 +21,17 @@ OWN_FRAME static void descend(int depth, void (*bottom)(double), double ms) {
 
 OWN_FRAME static void tall(void) { descend(200, work, ms); }
 
+// It wipes the outermost of the dead frames, and leaves the rest.
+OWN_FRAME static void moves_on(void) {
+  ROOM(20000);
+  for (volatile long step = 0; step < 30000000; step++) {}
+}
+
+OWN_FRAME static void returns(void) {
+  tall();
+  moves_on();
+}
+
 OWN_FRAME static void wide_caller(void) {
   ROOM(200000);
   work(ms);
@@ -67,6 +78,7 @@ int main(int count, char **arguments) {
   ms = atoi(arguments[2]);
 #define KIND(name) if (!strcmp(arguments[1], #name)) name()
   KIND(tall);
+  KIND(returns);
   KIND(wide_caller);
   KIND(wide_innermost);
   KIND(alternates);

@@ -7,6 +7,11 @@
 //! anchor. Other reads may veto but do not count, since dead frames linger below the stack pointer.
 //! A vote among nearby reads would complete more stacks, and invent some.
 //!
+//! One kind of read has no vote: it is not live, and its walk runs into a word that is no return
+//! address or off the read's end. Dead frames look like that once the thread has returned and used
+//! their callers' room again, as it does to exit. A walk that stops in real code, such as code with
+//! no tables, may have found another caller, and vetoes.
+//!
 //! An innermost frame that is larger than the copy has no return address to match. A read passes
 //! through such an anchor if the sample just before or after it has that anchor.
 
@@ -186,15 +191,16 @@ impl Anchors {
                     floor.checked_sub(sp).is_some_and(|depth| depth <= MAX_WORDS as u64 * 8)
                 };
                 let live = matches!(neighbours, [before, after] if after.0.wrapping_sub(before.0) <= longest_gap && below(before) && below(after));
-                let reached_root = same_code && !matches!(ending, Ending::Partial(_));
-                ballot.cast(
-                    id,
-                    if reached_root {
+                let vote = match ending {
+                    Ending::Partial(Cause::BadFrame | Cause::UnknownCode | Cause::TooDeep) if !live => {
+                        continue;
+                    }
+                    Ending::ProgramStart | Ending::ThreadStart if same_code => {
                         Vote::Agree { callers: node.parent, live: live.into() }
-                    } else {
-                        Vote::Veto
-                    },
-                );
+                    }
+                    _ => Vote::Veto,
+                };
+                ballot.cast(id, vote);
             }
         }
         Ok(())
