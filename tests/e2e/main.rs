@@ -6,9 +6,18 @@
 #[macro_use]
 mod support;
 
+mod debug_files;
+mod debuginfod;
+mod deep;
 mod endings;
+mod foreign;
+mod frames;
+mod jit;
+mod layouts;
+mod names;
 mod outputs;
 mod released;
+mod store;
 mod terminal;
 mod totals;
 mod transparency;
