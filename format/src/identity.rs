@@ -37,6 +37,11 @@ impl Stamp {
         let modified = file.mtime().wrapping_mul(1_000_000_000).wrapping_add(file.mtime_nsec());
         Self { inode: file.ino(), size: file.size(), modified }
     }
+
+    /// The name of the file's copy in its [`object_folder`].
+    pub fn copy_name(self) -> String {
+        format!("{}-{}", self.size, self.modified)
+    }
 }
 
 /// The XXH3-128 hash of a whole file, most significant byte first.
@@ -64,7 +69,7 @@ pub fn store_folder(cache: &Path) -> PathBuf {
 }
 
 /// The folder that holds the stored copies of the binary with this build id or digest.
-/// Stripping keeps the build id, so there can be several; each is named by its size.
+/// Stripping keeps the build id, so there can be several; see [`Stamp::copy_name`].
 pub fn object_folder(cache: &Path, id: &[u8]) -> PathBuf {
     store_folder(cache).join(hex::encode(id))
 }

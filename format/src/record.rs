@@ -65,6 +65,7 @@ records! {
     13 => Content,
     14 => JitSymbol,
     15 => ReadRefused,
+    16 => Original,
 }
 
 /// What was recorded, where and how. It is repeated, so that one damaged chunk cannot take it.
@@ -308,6 +309,17 @@ pub struct ReadRefused {
     pub time: u64,
     /// The thread that it tried.
     pub task: Task,
+}
+
+/// Which file a mapped binary was. Files that differ only in their symbols can have one build id.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct Original {
+    /// The path, as in the mapping.
+    pub path: Vec<u8>,
+    /// The build id.
+    pub build_id: Vec<u8>,
+    /// The file.
+    pub stamp: Stamp,
 }
 
 #[cfg(test)]

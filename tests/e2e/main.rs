@@ -21,3 +21,4 @@ mod store;
 mod terminal;
 mod totals;
 mod transparency;
+mod views;

@@ -138,3 +138,19 @@ cases! { with_no_store_a_rebuilt_binary_is_missing:
     no_store(WITH_ID);
     no_store_and_no_build_id(NO_ID);
 }
+
+#[test]
+fn binaries_that_share_a_build_id_keep_their_own_names() {
+    let lab = lab!();
+    for (name, function) in [("one", "first"), ("two", "other")] {
+        lab.build_with(
+            "cc",
+            "obey.c",
+            &format!("-g0 -Wl,--build-id=0x0123456789abcdef -Das_told={function} -o {name}"),
+        );
+    }
+    lab.run("rec -- sh -c 'echo 100 | ./one; echo 200 | ./two; true'; mv two one");
+    let profile = lab.folded("");
+    profile.assert_ms(";main;first;", 100.0);
+    profile.assert_ms(";main;other;", 200.0);
+}

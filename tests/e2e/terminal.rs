@@ -61,6 +61,22 @@ fn the_browser_opens_on_the_hot_path_and_gives_the_terminal_back() {
 }
 
 #[test]
+fn a_signal_ends_the_browser_with_the_terminal_in_order() {
+    let lab = lab!();
+    needs!("tmux");
+    lab.run("rec -- true");
+    let terminal = Terminal::open(&lab);
+    terminal.press(
+        r#""stty -g >before; sh -c 'echo \$\$ >pid; exec analyze'; stty -g >after; echo over\$?" Enter"#,
+    );
+    terminal.shows("q quit");
+    lab.run("kill $(cat pid)");
+    terminal.shows("over0");
+    assert_eq!(terminal.tmux("display-message -p '#{alternate_on}#{mouse_any_flag}#{cursor_flag}'"), "001\n");
+    lab.run("cmp before after");
+}
+
+#[test]
 fn ctrl_c_ends_the_command_and_completes_the_trace() {
     let lab = lab!();
     needs!("tmux");

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use callgrove_format::address::LinkAddress;
-use callgrove_format::identity::{Identity, Stamp};
+use callgrove_format::identity::Identity;
 
-use super::{Elf, Module};
+use super::Module;
 use crate::isa::{self, Flow, Instruction};
 
 /// Of a longer function, only this many bytes are decoded.
@@ -52,17 +52,9 @@ impl Module {
         self.instructions(extent.clone()).into_iter().map(describe).collect()
     }
 
-    /// When the binary was linked, in nanoseconds since 1970, if its own file is still there to say.
+    /// When the binary was linked, in nanoseconds since 1970.
     pub fn built(&self) -> Option<u64> {
-        let stamp = match &self.identity {
-            Identity::Stamp(stamp) => *stamp,
-            Identity::BuildId(id) => {
-                let original =
-                    Elf::open(super::locate::as_path(&self.path)).filter(|elf| elf.build_id() == Some(id))?;
-                Stamp::of(&original.origin?.1)
-            }
-            Identity::Unknown => return None,
-        };
+        let stamp = if let Identity::Stamp(stamp) = self.identity { stamp } else { self.original? };
         // Reproducible builds and container images date everything from 1970 or 1980.
         const YEAR_1990: i64 = 631_152_000 * 1_000_000_000;
         (stamp.modified > YEAR_1990).then_some(stamp.modified as u64)

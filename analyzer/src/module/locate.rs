@@ -27,7 +27,7 @@ pub struct Search {
     pub debuginfod: Option<Arc<Debuginfod>>,
 }
 
-pub fn as_path(bytes: &[u8]) -> &Path {
+fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
@@ -55,7 +55,8 @@ impl Search {
     }
 }
 
-/// Of the files that are the module, the largest, since stripping leaves the build id as it was.
+/// Of the files that have the module's identity, the very one that was mapped if it has symbols; or
+/// else the largest, since stripping leaves the build id as it was.
 pub fn binary(module: &Module) -> Option<Elf> {
     let (build_id, stamp) = match &module.identity {
         Identity::Unknown => return None,
@@ -72,7 +73,17 @@ pub fn binary(module: &Module) -> Option<Elf> {
         .chain(search.by_build_id(build_id, ""));
     // A debug file has the binary's build id too, but not its code.
     let mut candidates: Vec<_> = paths.filter_map(|path| Elf::open(&path)).filter(Elf::has_code).collect();
-    candidates.sort_by_key(|elf| std::cmp::Reverse(elf.bytes().len()));
+    let is_original = |(path, metadata): &(PathBuf, _)| {
+        let names = [
+            path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            Stamp::of(metadata).copy_name(),
+        ];
+        module.original.is_some_and(|original| names.contains(&original.copy_name()))
+    };
+    let merit = |elf: &Elf| {
+        (elf.origin.as_ref().is_some_and(is_original) && elf.has_section(".symtab"), elf.bytes().len())
+    };
+    candidates.sort_by_cached_key(|elf| std::cmp::Reverse(merit(elf)));
     let local = candidates.into_iter().find(|elf| match (stamp, module.digest) {
         (None, _) => elf.build_id() == build_id,
         (Some(stamp), Some(digest)) => {

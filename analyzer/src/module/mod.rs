@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 use callgrove_format::address::LinkAddress;
 use callgrove_format::arch::Arch;
-use callgrove_format::identity::{Digest, Identity};
+use callgrove_format::identity::{Digest, Identity, Stamp};
 pub use debuginfod::Debuginfod;
 pub(crate) use elf::Elf;
 pub(crate) use go::GoFunction;
@@ -36,6 +36,8 @@ pub(crate) struct Module {
     pub identity: Identity,
     /// Known for most binaries that have no build id.
     pub digest: Option<Digest>,
+    /// Known for most binaries that have one.
+    pub original: Option<Stamp>,
     pub arch: Arch,
     pub search: Arc<Search>,
     pub tables: Tables,
@@ -55,7 +57,20 @@ impl Module {
         search: Arc<Search>,
     ) -> Self {
         let (tables, binary, debug, symbols, go, missing_debug_info) = Default::default();
-        Self { path, identity, digest, arch, search, tables, binary, debug, symbols, go, missing_debug_info }
+        Self {
+            path,
+            identity,
+            digest,
+            original: None,
+            arch,
+            search,
+            tables,
+            binary,
+            debug,
+            symbols,
+            go,
+            missing_debug_info,
+        }
     }
 
     /// A module whose bytes came with the trace.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
 use callgrove_format::identity::{Digest, Identity, Stamp};
-use callgrove_format::record::{Backing, End, JitSymbol, KernelSymbol, Mapping, Record, Run, Task};
+use callgrove_format::record::{Backing, End, JitSymbol, KernelSymbol, Mapping, Original, Record, Run, Task};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::History;
@@ -48,10 +48,11 @@ pub struct State {
     pub unreadable: FxHashSet<u32>,
     pub lost_mappings: u64,
     pub has_later_kinds: bool,
-    /// One for each binary, whatever paths it was mapped by.
+    /// One for each binary. A stamp stands for one file, whatever paths it was mapped by.
     binaries: Interner<ModuleId, Backing>,
     paths: Vec<Vec<u8>>,
     digests: FxHashMap<Stamp, Digest>,
+    originals: FxHashMap<(Vec<u8>, Identity), Stamp>,
     vdso: Option<Vec<u8>>,
     /// They come from another thread than the mappings, and in no order.
     unplaced: Vec<JitSymbol>,
@@ -104,6 +105,7 @@ impl State {
             binaries: Interner::default(),
             paths: Vec::new(),
             digests: FxHashMap::default(),
+            originals: FxHashMap::default(),
             vdso: None,
             run,
         }
@@ -166,6 +168,9 @@ impl State {
             Record::KernelSymbol(symbol) => self.kernel_symbols.push(symbol),
             Record::JitSymbol(symbol) => self.unplaced.push(symbol),
             Record::ReadRefused(refused) => _ = self.unreadable.insert(refused.task.pid),
+            Record::Original(Original { path, build_id, stamp }) => {
+                self.originals.entry((path, Identity::BuildId(build_id))).or_insert(stamp);
+            }
             Record::Content(content) => _ = self.digests.insert(content.stamp, content.digest),
         }
     }
@@ -194,8 +199,8 @@ impl State {
             Backing::Anonymous => Content::Anonymous,
             mut backing => {
                 let path = match &mut backing {
-                    Backing::File { path, identity: Identity::Unknown } => path.clone(),
-                    Backing::File { path, .. } => std::mem::take(path),
+                    Backing::File { path, identity: Identity::Stamp(_) } => std::mem::take(path),
+                    Backing::File { path, .. } => path.clone(),
                     _ => Vec::new(),
                 };
                 let module = self.binaries.intern(backing);
@@ -222,7 +227,10 @@ impl State {
                 } else {
                     None
                 };
-                Module::new(path.clone(), identity.clone(), digest, self.run.arch, search.clone())
+                let mut module =
+                    Module::new(path.clone(), identity.clone(), digest, self.run.arch, search.clone());
+                module.original = self.originals.get(&(path.clone(), identity.clone())).copied();
+                module
             }
             _ => Module::embedded("[vdso]", self.vdso.clone(), self.run.arch, search.clone()),
         };

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use callgrove_format::identity::{Digest, Identity, Stamp, object_folder, store_folder};
-use callgrove_format::record::Content;
+use callgrove_format::record::{Content, Original, Record};
 use rustc_hash::FxHashSet;
 
 use super::{Cache, private_file};
@@ -20,7 +20,7 @@ const LEFT_FREE: u64 = 256 << 20;
 
 pub struct Store<'a> {
     cache: &'a Cache,
-    done: FxHashSet<(Identity, Stamp)>,
+    done: FxHashSet<(Vec<u8>, Stamp)>,
     failure: Option<io::Error>,
 }
 
@@ -29,21 +29,23 @@ impl<'a> Store<'a> {
         Self { cache, done: FxHashSet::default(), failure: None }
     }
 
-    /// Stores a binary. One with no build id gets a record of its digest.
-    pub fn keep(&mut self, mut found: Found) -> Option<Content> {
+    /// Stores a binary. The record says which file it was, or gives the digest of one with no build id.
+    pub fn keep(&mut self, mut found: Found) -> Option<Record> {
         let (mut file, stamp) = (found.open()?, found.stamp);
-        if !self.done.insert((found.identity.clone(), stamp)) {
+        if !self.done.insert((found.mapped_as.clone(), stamp)) {
             return None;
         }
-        let (id, content) = match found.identity {
-            Identity::BuildId(id) => (id, None),
+        let (id, record) = match found.identity {
+            Identity::BuildId(id) => {
+                (id.clone(), Original { path: found.mapped_as, build_id: id, stamp }.into())
+            }
             _ => {
                 let digest = file
                     .rewind()
                     .and_then(|()| Digest::of(&file))
                     .ok()
                     .filter(|_| unchanged(&file, stamp))?;
-                (digest.0.to_vec(), Some(Content { stamp, digest }))
+                (digest.0.to_vec(), Content { stamp, digest }.into())
             }
         };
         let limit = self.cache.store_size;
@@ -52,7 +54,7 @@ impl<'a> Store<'a> {
         {
             self.failure.get_or_insert(error);
         }
-        content
+        Some(record)
     }
 
     pub fn warning(self) -> Option<String> {
@@ -70,7 +72,7 @@ fn unchanged(file: &File, stamp: Stamp) -> bool {
 
 fn copy_in(cache: &Path, limit: u64, id: &[u8], mut file: File, stamp: Stamp) -> io::Result<()> {
     let folder = object_folder(cache, id);
-    let path = folder.join(stamp.size.to_string());
+    let path = folder.join(stamp.copy_name());
     if let Ok(stored) = File::open(&path)
         && stored.metadata()?.len() == stamp.size
     {
@@ -127,10 +129,11 @@ mod tests {
     #[test]
     fn the_least_recently_used_copy_makes_room() {
         let cache = tempfile::tempdir().unwrap();
-        let stored = |id: u8| object_folder(cache.path(), &[id]).join("100");
+        let stored = |id: u8| object_folder(cache.path(), &[id]).join("100-0");
         let keep = |id: u8| {
             let mut file = tempfile::tempfile().unwrap();
             file.write_all(&[id; 100]).unwrap();
+            file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
             let stamp = Stamp::of(&file.metadata().unwrap());
             copy_in(cache.path(), 250, &[id], file, stamp).unwrap();
         };

@@ -30,6 +30,8 @@ pub enum Wanted {
 pub struct Found {
     pub identity: Identity,
     pub stamp: Stamp,
+    /// The path that the process saw.
+    pub mapped_as: Vec<u8>,
     is_go: bool,
     path: PathBuf,
     /// Closed early only when descriptors are short.
@@ -137,6 +139,7 @@ impl Binaries {
     }
 
     fn find(&self, time: u64, raw: &RawMapping, path: &[u8], parent: u32) -> Search {
+        let mapped_as = path;
         for path in routes(raw, path, parent) {
             let Some((file, stamp)) = open_regular(&path) else { continue };
             if matches!(raw.file, MappedFile::Inode(inode) if !is_same_inode(inode, stamp)) {
@@ -154,7 +157,14 @@ impl Binaries {
                 (MappedFile::Inode(_), None) if stamp.size > 0 || !rewritten => return Search::NotElf,
                 _ => continue,
             };
-            return Search::Found(Found { identity, stamp, is_go, path, file: Some(file) });
+            return Search::Found(Found {
+                identity,
+                stamp,
+                mapped_as: mapped_as.to_vec(),
+                is_go,
+                path,
+                file: Some(file),
+            });
         }
         Search::Gone
     }
