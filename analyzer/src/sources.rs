@@ -55,18 +55,18 @@ impl Sources {
                 .remaps
                 .iter()
                 .filter_map(|(old, new)| Some(new.join(Path::new(path).strip_prefix(old).ok()?)));
-            read(remapped.chain([path.into()]).find(|path| path.is_file()).ok_or("the file was not found")?)
+            read(remapped.chain([path.into()]).find(|path| path.is_file()).ok_or("was not found")?)
         };
         self.known.borrow_mut().entry(path.to_owned()).or_insert_with(find).clone()
     }
 }
 
 fn read(path: PathBuf) -> Result<Arc<SourceFile>, String> {
-    let unreadable = |error| format!("the file cannot be read: {error}");
+    let unreadable = |error| format!("cannot be read: {error}");
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path).map_err(unreadable)?;
     let (stamp, mut bytes) = (Stamp::of(&file.metadata().map_err(unreadable)?), Vec::new());
     if stamp.size > LARGEST {
-        return Err(format!("the file is larger than {}", bytesize::ByteSize(LARGEST)));
+        return Err(format!("is larger than {}", bytesize::ByteSize(LARGEST)));
     }
     file.take(LARGEST).read_to_end(&mut bytes).map_err(unreadable)?;
     Ok(Arc::new(SourceFile { path, lines: lines(&bytes), modified: stamp.modified as u64 }))

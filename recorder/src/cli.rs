@@ -60,7 +60,7 @@ pub fn main() -> u8 {
             return if message.use_stderr() { OWN_FAILURE } else { 0 };
         }
     };
-    let outcome = Inheritance::take_over().and_then(|inheritance| session::record(&options, &inheritance));
+    let outcome = session::record(&options, &Inheritance::take_over());
     outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));
         error.downcast_ref().map_or(OWN_FAILURE, NotStarted::status)

@@ -5,11 +5,12 @@ use callgrove_format::address::Address;
 use callgrove_format::arch::{Arch, REGISTERS};
 use callgrove_format::batch::{BatchWriter, Head, Sample, UserState};
 use callgrove_format::kernel::{Abi, Body, KernelRecord, RawSample};
-use callgrove_format::record::{Event, Exit, Fork, Lost, Name, Record, TaskCount, Throttled, Total};
+use callgrove_format::record::{Event, Exit, Fork, Lost, Name, Record, Run, TaskCount, Throttled, Total};
 use callgrove_format::stack::Snapshot;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::deep::StackReader;
+use crate::finals::FinalCounts;
 use crate::keep::{JitFile, Job, Keeper};
 use crate::perf::Channel;
 use crate::source::{EventIndex, Reading};
@@ -41,6 +42,7 @@ pub struct Drain<'a> {
     tallies: Vec<Tally>,
     state: Outbox,
     samples: BatchWriter<Sample>,
+    finals: FinalCounts,
     reader: Option<StackReader>,
     kernel_addresses: FxHashSet<u64>,
     new_kernel_addresses: Vec<u64>,
@@ -55,11 +57,13 @@ impl<'a> Drain<'a> {
         reader: Option<StackReader>,
         chunks: ChunkSender,
         keeper: &'a Keeper,
-        events: &'a [Event],
+        run: &'a Run,
     ) -> Self {
+        let events = &run.events;
         Self {
             tracker,
             reader,
+            finals: FinalCounts::new(run.cpus as usize),
             state: Outbox::new(chunks.clone()),
             chunks,
             keeper,
@@ -119,8 +123,8 @@ impl<'a> Drain<'a> {
                 }
                 self.note(Exit { time, task });
             }
-            (Body::Read { task, count: count @ 1.. }, _, Some(event)) => {
-                self.note(TaskCount { time, task, event, count })
+            (Body::Read { task, count }, _, Some(event)) => {
+                self.state.extend(self.finals.add(TaskCount { time, task, event, count }))
             }
             (Body::Lost { count }, Channel::Samples(_), Some(event)) => {
                 let tally = &mut self.tallies[usize::from(event)];
@@ -130,7 +134,7 @@ impl<'a> Drain<'a> {
             }
             (Body::Lost { count }, Channel::Tasks, _) => {
                 self.blind_since.get_or_insert(time);
-                self.note(Lost { time, event: None, count });
+                self.state.extend((count > 0).then_some(Lost { time, event: None, count }));
             }
             (Body::Throttle { stream, on: true }, ..) => _ = self.throttled_since.insert(stream, time),
             (Body::Throttle { stream, on: false }, _, Some(event)) => {
@@ -159,6 +163,7 @@ impl<'a> Drain<'a> {
 
     /// Notes the exact state of an event at `time`.
     pub fn reading(&mut self, time: u64, Reading { event, count, lost }: Reading) {
+        self.finals.expire(time);
         self.lost(time, event, lost.unwrap_or(0));
         let duration = std::mem::take(&mut self.tallies[usize::from(event)].throttled);
         if duration > 0 {

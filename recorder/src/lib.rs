@@ -8,6 +8,7 @@
 mod cli;
 mod deep;
 mod drain;
+mod finals;
 mod keep;
 pub mod machine;
 mod output;

@@ -6,6 +6,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, fchown};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, FlockOperation, RenameFlags, flock, renameat_with};
+use rustix::io::Errno;
 use tempfile::TempPath;
 
 use crate::sys::user::Invoker;
@@ -43,6 +45,8 @@ impl Output {
         };
         let (file, temporary) =
             tempfile::Builder::new().prefix(".rec-").make_in(folder, create)?.into_parts();
+        // The lock tells other recorders that the trace is in use, where the file system has locks.
+        let _ = flock(&file, FlockOperation::NonBlockingLockExclusive);
         if let Some(owner) = owner {
             // Some file systems have no owners to change.
             let _ = fchown(&file, Some(owner.uid), Some(owner.gid));
@@ -50,23 +54,35 @@ impl Output {
         Ok((Self { path: path.to_owned(), temporary: Some(temporary) }, file))
     }
 
-    /// Gives the trace its name. If that fails, it keeps the temporary one, which is returned with the error.
+    /// Gives the trace its name. If another recorder is writing there, or the name cannot be had,
+    /// it gets another, which is returned with the reason.
     pub fn place(self) -> (PathBuf, Option<io::Error>) {
         let Some(mut temporary) = self.temporary else { return (self.path, None) };
         temporary.disable_cleanup(true);
-        let cleared = match fs::rename(&self.path, earlier(&self.path)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => Ok(()),
+        let cleared = match File::open(&self.path) {
+            Ok(file) if flock(&file, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK) => {
+                Err(io::Error::other("another recorder is writing it"))
+            }
+            _ => fs::rename(&self.path, earlier(&self.path))
+                .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }),
         };
-        match cleared.and_then(|()| fs::rename(&temporary, &self.path)) {
-            Ok(()) => (self.path, None),
-            Err(error) => (temporary.to_path_buf(), Some(error)),
-        }
+        let rename = |path: &Path| match renameat_with(CWD, &*temporary, CWD, path, RenameFlags::NOREPLACE) {
+            // Network file systems lack the flag.
+            Err(Errno::INVAL | Errno::NOSYS) => fs::rename(&temporary, path),
+            renamed => Ok(renamed?),
+        };
+        let Err(error) = cleared.and_then(|()| rename(&self.path)) else { return (self.path, None) };
+        let other = with_suffix(&self.path, &format!(".{}", std::process::id()));
+        (if rename(&other).is_ok() { other } else { temporary.to_path_buf() }, Some(error))
     }
 }
 
-fn earlier(path: &Path) -> PathBuf {
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
-    name.push(".old");
+    name.push(suffix);
     name.into()
+}
+
+fn earlier(path: &Path) -> PathBuf {
+    with_suffix(path, ".old")
 }

@@ -21,6 +21,7 @@ use crate::perf::Rings;
 use crate::report::{self, say};
 use crate::source::Registry;
 use crate::sys::launch::{Child, Ended, Inheritance};
+use crate::sys::signals::Signals;
 use crate::sys::user::Invoker;
 use crate::track::{Binaries, Tracker};
 use crate::writer::{Outbox, Writer};
@@ -42,21 +43,29 @@ pub fn record(options: &Options, inheritance: &Inheritance) -> Result<u8> {
     let cannot_write = || format!("cannot write a trace to {}", options.output.display());
     let with_next_step = |error| anyhow!("{}: {error}; choose another place with -o", cannot_write());
     let (output, file) = Output::create(&options.output, cache.owner.as_ref()).map_err(with_next_step)?;
+    // Opening a pipe waits for its reader, so until here a signal ends `rec` as it would any program.
+    let signals = Signals::take_over().context("cannot set up signal handling")?;
     let period = sources.events().iter().map(|event| event.period).min().context("no event was chosen")?;
     let mut rings = Rings::map(&machine, period)?;
     sources.init(&mut rings)?;
     let run = describe(options, &machine, &sources, &rings, &cache);
     let trace = begin_trace(file, &run).map_err(with_next_step)?;
 
-    let mut child = inheritance.launch(&options.command)?;
+    let mut child = inheritance.launch(&options.command, &signals)?;
     let (path, misplaced) = output.place();
-    let session =
-        Session { machine, sources, rings, run: &run, inheritance, read_stacks: !options.no_stack_reads };
+    let session = Session {
+        machine,
+        sources,
+        rings,
+        run: &run,
+        signals: &signals,
+        read_stacks: !options.no_stack_reads,
+    };
     // Whatever goes wrong from here on, the events are closed and the command runs to its end.
     let recorded = catch_unwind(AssertUnwindSafe(|| session.run(&mut child, trace, cache)))
         .unwrap_or_else(|_| Err(anyhow!("rec has a bug; please report the message above")));
     if let Some(error) = misplaced {
-        say(format_args!("{}: {error}; it has another name", cannot_write()));
+        say(format_args!("{}: {error}; this one is {}", cannot_write(), path.display()));
     }
     match recorded {
         Ok((ended, tallies, size)) => {
@@ -101,7 +110,7 @@ struct Session<'a> {
     sources: Registry,
     rings: Rings,
     run: &'a Run,
-    inheritance: &'a Inheritance,
+    signals: &'a Signals,
     read_stacks: bool,
 }
 
@@ -116,9 +125,9 @@ impl Session<'_> {
         let writer = Writer::start(trace).context("cannot start a thread")?;
         let keeper =
             Keeper::start(cache, self.machine.clock, writer.sender()).context("cannot start a thread")?;
-        let tracker = Tracker::new(Binaries::new(self.machine.clock));
+        let tracker = Tracker::new(Binaries::new(&self.machine));
         let reader = self.read_stacks.then(|| StackReader::new(self.machine.clock));
-        let mut drain = Drain::new(tracker, reader, writer.sender(), &keeper, &self.run.events);
+        let mut drain = Drain::new(tracker, reader, writer.sender(), &keeper, self.run);
         drain.note(self.run.clone());
         let ended = self.follow(child, &mut drain, &writer);
         drain.flush();
@@ -146,7 +155,7 @@ impl Session<'_> {
         writer: &Writer,
     ) -> Result<Option<(u64, Ended)>> {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        epoll::add(&poller, &self.inheritance.signals, EventData::new_u64(SIGNAL_READY), EventFlags::IN)?;
+        epoll::add(&poller, self.signals, EventData::new_u64(SIGNAL_READY), EventFlags::IN)?;
         self.rings.watch(&poller, EventData::new_u64(RING_READY))?;
         crate::sys::ask_for_short_turns();
         let mut ready = Vec::with_capacity(3 * self.machine.cpus.len() + 1);

@@ -77,6 +77,18 @@ fn a_signal_ends_the_browser_with_the_terminal_in_order() {
 }
 
 #[test]
+fn ctrl_c_reaches_a_command_that_has_left_the_job() {
+    let lab = lab!();
+    needs!("tmux", "timeout");
+    let terminal = Terminal::open(&lab);
+    terminal.press(r#""rec -- timeout 600 sh -c 'echo UP\$?; exec sleep 600'" Enter"#);
+    terminal.shows("UP0");
+    terminal.press("C-c");
+    terminal.shows("analyze out.trace");
+    assert_eq!(lab.summary()["exit_status"], 130);
+}
+
+#[test]
 fn ctrl_c_ends_the_command_and_completes_the_trace() {
     let lab = lab!();
     needs!("tmux");

@@ -71,3 +71,24 @@ fn a_bad_option_is_refused_before_the_command_runs() {
     }
     assert_eq!(lab.run("cat victim"), "precious\n");
 }
+
+#[test]
+fn a_pipe_that_the_command_closes_is_closed() {
+    let lab = lab!();
+    // Each reader opens the gate only once it has seen the end of its input.
+    lab.run("mkfifo gate; rec -- sh -c 'exec >&-; cat gate >/dev/null' | { cat; : >gate; }");
+    lab.run("rec -- sh -c 'exec 7>&-; cat gate' 7>&1 >/dev/null | { cat; : >gate; }");
+}
+
+#[test]
+fn a_trace_that_is_being_written_is_not_displaced() {
+    let lab = lab!();
+    lab.build("obey.c");
+    let mut running = lab.start("exec rec -- ./app");
+    running.spend(100);
+    crate::support::eventually("the trace", || lab.path("out.trace").exists().then_some(()));
+    assert!(text(&lab.try_run("rec -- true; rec -- true").stderr).contains("another recorder"));
+    running.finish();
+    lab.folded("").assert_ms(";as_told;", 100.0);
+    assert_eq!(lab.run("ls out.trace.[0-9]* | wc -l").trim(), "2");
+}

@@ -63,6 +63,9 @@ fn run(options: &Options) -> Result<()> {
     if kind != Some(Output::Summary) || file.is_some() {
         profile.quality.warnings().iter().for_each(|warning| say(warning));
     }
+    if matches!(kind, Some(Output::Summary | Output::SummaryJson)) && !query.selection.filters.is_empty() {
+        say("the summary is of the whole trace; for the filtered totals, use --text or --json alone");
+    }
     if kind.is_none() && file.is_none() && on_terminal && tui::is_supported() {
         return tui::run(profile, &sources, query).context("the terminal failed; use --text");
     }
@@ -140,6 +143,10 @@ fn load(options: &Options) -> Result<Profile> {
     };
     let settings = Settings { search: search(options, bar.clone()), ignore_reads: options.no_stack_reads };
     let profile = replay::load(input, &settings, &progress);
+    if let (Ok(profile), true) = (&profile, options.wants_loops()) {
+        bar.set_message("finding loops");
+        profile.symbols_with_loops();
+    }
     bar.finish_and_clear();
     profile.with_context(|| format!("cannot read {}", input.display()))
 }

@@ -210,6 +210,10 @@ impl Options {
         choices.into_iter().find(|(given, _)| *given).map(|(_, output)| output)
     }
 
+    pub fn wants_loops(&self) -> bool {
+        self.view.loops
+    }
+
     pub fn query(&self, profile: &Profile) -> Result<Query> {
         let ViewOptions {
             view,

@@ -103,9 +103,9 @@ mod tests {
             export(&profile, query.clone(), Format::Csv).lines().collect::<Vec<_>>(),
             [
                 "name,id,parent,depth,module,call_site,inlined,joint,cpu-time.inclusive,cpu-time.exclusive,\
-             samples.inclusive,samples.exclusive,each.inclusive,each.exclusive",
-                r#""'=f(a, ""b"")",1,,1,app,,false,false,2000000,0,2,0,1000000.0,"#,
-                "g,2,1,2,app,,false,false,2000000,2000000,2,2,1000000.0,1000000.0",
+             each.inclusive,each.exclusive,samples.inclusive,samples.exclusive",
+                r#""'=f(a, ""b"")",1,,1,app,,false,false,2000000,0,1000000.0,,2,0"#,
+                "g,2,1,2,app,,false,false,2000000,2000000,1000000.0,1000000.0,2,2",
             ]
         );
         let parsed: Value = serde_json::from_str(&export(&profile, query, Format::Json)).unwrap();

@@ -9,6 +9,8 @@ use super::{Flow, Instruction};
 
 /// Deeper loops count as part of the one around them.
 const DEEPEST: usize = 24;
+/// A function with more computed jumps is taken for a threaded interpreter.
+const MOST_SWITCHES: usize = 32;
 
 /// A loop of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,16 +137,46 @@ impl Graph {
         let (padding, cases): (Vec<_>, Vec<_>) =
             (1..hub).filter(|&block| !led_to[block]).partition(|&block| is_padding(block));
         padding.into_iter().for_each(|block| edges[block].clear());
-        // With no computed jump, such blocks are exception handlers, and are no way into a loop.
-        cases.iter().filter(|_| !led_to[hub]).for_each(|&block| edges[block].clear());
-        edges.push(cases);
-        let mut sources = vec![Vec::new(); edges.len()];
-        edges
+        let jumps: Vec<_> = (0..hub).filter(|&block| edges[block] == [hub]).collect();
+        edges.push(Vec::new());
+        // A case must not close a cycle by way of a switch that is not its own. Only if it leads on to every
+        // computed jump is it in a loop for sure, whichever it belongs to; that is so in threaded interpreters.
+        let (sources, mut shared) = (sources_of(&edges), Vec::new());
+        let leads_to: Vec<_> = jumps
             .iter()
-            .enumerate()
-            .for_each(|(from, edges)| edges.iter().for_each(|&to| sources[to].push(from)));
-        Self { blocks, edges, sources }
+            .take(if jumps.len() > MOST_SWITCHES { 0 } else { jumps.len() })
+            .map(|&jump| reaching(&sources, jump))
+            .collect();
+        for case in cases {
+            let acyclic =
+                jumps.iter().zip(&leads_to).filter(|(_, leads)| !leads[case]).map(|(&jump, _)| jump);
+            match acyclic.min_by_key(|&jump| case.wrapping_sub(jump)) {
+                Some(jump) => edges[jump].push(case),
+                // It is an exception handler, and no way into a loop.
+                None if jumps.is_empty() => edges[case].clear(),
+                None => shared.push(case),
+            }
+        }
+        edges[hub] = shared;
+        Self { blocks, sources: sources_of(&edges), edges }
     }
+}
+
+fn sources_of(edges: &[Vec<usize>]) -> Vec<Vec<usize>> {
+    let mut sources = vec![Vec::new(); edges.len()];
+    edges.iter().enumerate().for_each(|(from, edges)| edges.iter().for_each(|&to| sources[to].push(from)));
+    sources
+}
+
+/// By block, whether it leads to `target`.
+fn reaching(sources: &[Vec<usize>], target: usize) -> Vec<bool> {
+    let (mut leads, mut pending) = (vec![false; sources.len()], vec![target]);
+    while let Some(block) = pending.pop() {
+        if !std::mem::replace(&mut leads[block], true) {
+            pending.extend(&sources[block]);
+        }
+    }
+    leads
 }
 
 /// The strongly connected sets within `region` that hold a cycle.
@@ -193,6 +225,12 @@ mod tests {
         use Flow::*;
         assert!(nests(&[Branch(2), Return, Next, Jump(1)]).iter().all(Vec::is_empty));
         assert!(nests(&[Branch(4), Branch(3), Return, Call(Some(99)), Jump(1)]).iter().all(Vec::is_empty));
+    }
+
+    #[test]
+    fn one_switch_after_another_is_no_loop() {
+        use Flow::*;
+        assert!(nests(&[Indirect, Jump(2), Indirect, Return, Jump(2), Return]).iter().all(Vec::is_empty));
     }
 
     #[test]

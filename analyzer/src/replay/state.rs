@@ -131,12 +131,15 @@ impl State {
                 }
             }
             Record::Name(name) => {
-                let thread = self.thread(name.task, name.time);
+                let mut thread = self.thread(name.task, name.time);
+                // Another thread that calls `exec` takes on the id of the first, which has ended.
+                if name.exec && self.threads[thread.index()].life.end != u64::MAX {
+                    thread = self.begin_thread(name.task, name.time, Thread::default());
+                }
                 let thread = &mut self.threads[thread.index()];
                 thread.name = printable(&name.name);
                 if name.exec {
-                    // Another thread that calls `exec` takes on the id of the first, which has ended.
-                    (thread.process, thread.life.end) = (thread.name.clone(), u64::MAX);
+                    thread.process = thread.name.clone();
                     self.spaces.begin(name.task.pid, name.time, None);
                 }
             }

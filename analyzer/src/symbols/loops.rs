@@ -12,21 +12,22 @@ use crate::isa::Loops;
 use crate::module::Module;
 use crate::text::base_name;
 
-/// Parts of the names of functions that do not return. Following such a call would close false loops.
-const NEVER_RETURN: [&str; 12] = [
+/// Functions that do not return, and how the names of others begin. Following such a call would close false loops.
+const NEVER_RETURN: [&str; 11] = [
     "abort",
+    "exit",
+    "_exit",
     "__assert_fail",
     "__stack_chk_fail",
     "__chk_fail",
     "__cxa_throw",
     "__cxa_rethrow",
-    "std::__throw_",
     "_Unwind_Resume",
-    "core::panicking::",
-    "runtime.panic",
-    "runtime.goPanic",
     "longjmp",
+    "__longjmp_chk",
 ];
+const NEVER_RETURN_FAMILIES: [&str; 4] =
+    ["std::__throw_", "core::panicking::", "runtime.panic", "runtime.goPanic"];
 
 /// A loop that holds some sites.
 struct Found {
@@ -111,8 +112,7 @@ fn find(module: &Module, sites: &[(FileOffset, SiteId)]) -> Vec<Found> {
     let returns = |target| {
         let name = module.name_at(LinkAddress(target));
         let name = name.trim_end_matches("@plt");
-        !matches!(name, "exit" | "_exit")
-            && !NEVER_RETURN.iter().any(|part| name.starts_with(part) || name.ends_with(part))
+        !NEVER_RETURN.contains(&name) && !NEVER_RETURN_FAMILIES.iter().any(|family| name.starts_with(family))
     };
     let in_function = |((start, end), sites): (_, Vec<(FileOffset, LinkAddress, _)>)| {
         let code = module.instructions(start..end);

@@ -134,7 +134,7 @@ impl<'p> App<'p> {
             }
             Tab::Threads => {
                 query.selection.filters.retain(|filter| !matches!(filter, Filter::Picked(_)));
-                query.view = ViewKind::Threads;
+                (query.view, query.selection.by) = (ViewKind::Threads, None);
             }
             _ => {}
         }
@@ -174,6 +174,17 @@ impl<'p> App<'p> {
         };
         let query = self.tab_query();
         let old = std::mem::replace(&mut self.pane, Pane::Info);
+        let zoomed = match &old {
+            Pane::Tree(pane)
+                if pane.tree.view.query.view == ViewKind::TopDown && query.view == ViewKind::TopDown =>
+            {
+                pane.tree
+                    .view
+                    .representative(pane.tree.item(pane.root()))
+                    .and_then(|root| self.scope.bookmark(root))
+            }
+            _ => None,
+        };
         if query.selection != self.scope.selection {
             let kept = self.previous_scope.take().filter(|scope| scope.selection == query.selection);
             let scope = kept.unwrap_or_else(|| Rc::new(Scope::new(self.profile, &query.selection)));
@@ -207,7 +218,10 @@ impl<'p> App<'p> {
                 Pane::Tree(Box::new(pane))
             }
             (tab, _) => {
-                Pane::Tree(Box::new(TreePane::new(tree_of(self.view(query)), marked, tab == Tab::TopDown)))
+                let root = zoomed.and_then(|mark| self.scope.find(mark, query.metric));
+                let mut pane = TreePane::new(tree_of(self.view(query)), marked, tab == Tab::TopDown);
+                root.inspect(|&root| pane.zoom_around_selection(root));
+                Pane::Tree(Box::new(pane))
             }
         };
     }

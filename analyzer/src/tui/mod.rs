@@ -45,10 +45,10 @@ pub fn run(profile: &Profile, sources: &Sources, query: Query) -> io::Result<()>
             match input {
                 Input::Event(event) => match app.handle(&event?) {
                     Next::Continue => {}
-                    Next::Suspend => screen.obey(libc::SIGTSTP)?,
+                    Next::Suspend => screen.suspend()?,
                     Next::Quit => return Ok(()),
                 },
-                Input::Signal(signal) => screen.obey(signal)?,
+                Input::Stop => screen.suspend()?,
                 Input::Painted(block) => app.syntax.add(block),
             }
         }

@@ -1,11 +1,12 @@
 //! Takes the terminal, and gives it back whatever happens: a quit, a panic, a signal or Ctrl-Z.
 
 use std::io::{self, BufWriter, Stdout, stdout};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
 use crossterm::cursor::Show;
-use crossterm::event::{self, DisableMouseCapture, Event};
+use crossterm::event::{self, DisableMouseCapture, Event, KeyCode, KeyEvent, KeyModifiers};
 use crossterm::execute;
 use crossterm::style::Print;
 use crossterm::terminal::{EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode};
@@ -19,9 +20,13 @@ const CLICKS_AND_DRAGS: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
 
 pub enum Input {
     Event(io::Result<Event>),
-    Signal(c_int),
+    /// Someone sent SIGTSTP.
+    Stop,
     Painted(super::syntax::Block),
 }
+
+/// Whether the main loop is at work, and so would be slow to see a Ctrl-C.
+static BUSY: AtomicBool = AtomicBool::new(false);
 
 pub struct Screen {
     terminal: Terminal<CrosstermBackend<BufWriter<Stdout>>>,
@@ -37,17 +42,32 @@ impl Screen {
             give_back();
             report(panic);
         }));
-        let (keys, inputs) = mpsc::channel();
+        let (sender, inputs) = mpsc::channel();
+        let (signalled, keys) = (sender.clone(), sender.clone());
         let screen = Self {
             terminal: Terminal::new(CrosstermBackend::new(BufWriter::new(stdout())))?,
             inputs,
-            sender: keys.clone(),
+            sender,
         };
         take()?;
-        let signalled = keys.clone();
-        thread::Builder::new()
-            .spawn(move || signals.forever().try_for_each(|signal| signalled.send(Input::Signal(signal))))?;
-        thread::Builder::new().spawn(move || while keys.send(Input::Event(event::read())).is_ok() {})?;
+        thread::Builder::new().spawn(move || {
+            signals.forever().for_each(|signal| {
+                if signal == SIGTSTP { _ = signalled.send(Input::Stop) } else { die_of(signal) }
+            })
+        })?;
+        thread::Builder::new().spawn(move || {
+            loop {
+                let event = event::read();
+                let is_ctrl_c = matches!(event, Ok(Event::Key(key)) if key == KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL));
+                if is_ctrl_c && BUSY.load(Ordering::Relaxed) {
+                    die_of(SIGINT);
+                }
+                let has_failed = event.is_err();
+                if keys.send(Input::Event(event)).is_err() || has_failed {
+                    break;
+                }
+            }
+        })?;
         Ok(screen)
     }
 
@@ -62,17 +82,34 @@ impl Screen {
 
     /// Sleeps until there is input, then returns what is waiting.
     pub fn inputs(&self) -> Vec<Input> {
-        self.inputs.recv().into_iter().chain(self.inputs.try_iter().take(256)).collect()
+        BUSY.store(false, Ordering::Relaxed);
+        let inputs = self.inputs.recv().into_iter().chain(self.inputs.try_iter().take(256)).collect();
+        BUSY.store(true, Ordering::Relaxed);
+        inputs
     }
 
-    /// Lets a signal have its usual effect with the terminal in order, and carries on if that was a stop.
-    pub fn obey(&mut self, signal: c_int) -> io::Result<()> {
+    /// Stops the whole job, as Ctrl-Z does in an ordinary terminal, and carries on when it is resumed.
+    /// Where no shell could resume it, the kernel ignores the signal.
+    pub fn suspend(&mut self) -> io::Result<()> {
         give_back();
-        signal_hook::low_level::emulate_default_handler(signal)?;
+        // SAFETY: a zeroed `sigaction` asks for the default, and the one put back is the kernel's own answer.
+        unsafe {
+            let (default, mut ours): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
+            libc::sigaction(SIGTSTP, &default, &mut ours);
+            libc::kill(0, SIGTSTP);
+            libc::sigaction(SIGTSTP, &ours, std::ptr::null_mut());
+        }
         take()?;
         let size = self.terminal.size()?;
         self.terminal.resize(size.into())
     }
+}
+
+/// Lets a signal end the process, with the terminal in order and nothing drawn after that.
+fn die_of(signal: c_int) {
+    let _screen = stdout().lock();
+    give_back();
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
 }
 
 impl Drop for Screen {

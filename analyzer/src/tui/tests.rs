@@ -155,6 +155,17 @@ fn a_search_totals_its_matches_and_visits_each_once() {
 }
 
 #[test]
+fn a_search_reaches_what_branches_off_a_folded_chain() {
+    let (profile, sources) = (profile(&[("a/b/c/d/e/f/g", 99), ("a/b/rare", 1)]), sources());
+    assert!(Browser::new(&profile, &sources, 80, 24).selection("/rare\n").starts_with("rare"));
+}
+
+#[test]
+fn sorting_keeps_the_zoom() {
+    assert!(screen("kz>").contains("zoomed into knead"));
+}
+
+#[test]
 fn a_range_of_the_timeline_filters_the_other_views() {
     let (profile, sources) = (kitchen(), sources());
     // Each of 60 columns is 10 ms.

@@ -163,9 +163,20 @@ impl<'p> TreePane<'p> {
         if self.outline.rows.get(self.cursor).is_none_or(|row| (row.id, row.kind) != (id, RowKind::Item))
             && id != Tree::ROOT
         {
-            self.unfolded.iter_mut().for_each(|unfolded| _ = unfolded.insert(id));
+            let path: Vec<_> = self.tree.ancestry(id).collect();
+            let forks = path.windows(2).filter(|pair| self.tree.heaviest_child(pair[1]) != Some(pair[0]));
+            let stops: Vec<_> = forks.map(|pair| pair[1]).chain([id]).collect();
+            self.unfolded.iter_mut().for_each(|unfolded| unfolded.extend(&stops));
             self.lay_out();
             self.select(id);
+        }
+    }
+
+    /// Zooms into an item, if the selection is below it.
+    pub fn zoom_around_selection(&mut self, instance: InstanceId) {
+        if let Some((root, selected)) = self.tree.locate(instance).zip(self.selected()) {
+            self.zooms.push(root);
+            self.reveal(selected);
         }
     }
 

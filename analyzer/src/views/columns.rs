@@ -26,8 +26,12 @@ impl View<'_> {
     /// Every column, in pairs.
     pub fn columns(&self) -> Vec<Column> {
         let measured = self.scope.profile.metrics().map(|(metric, _)| Quantity::Measured(metric));
-        let quantities = measured.chain((0..self.query.derived.len()).map(Quantity::Derived));
+        let mut quantities: Vec<_> = measured.collect();
+        // The count of samples says least, so it comes last.
+        let last = quantities.len() - 1;
+        quantities.splice(last..last, (0..self.query.derived.len()).map(Quantity::Derived));
         quantities
+            .into_iter()
             .flat_map(|quantity| [true, false].map(|inclusive| Column { quantity, inclusive }))
             .collect()
     }

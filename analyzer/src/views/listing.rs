@@ -154,7 +154,13 @@ impl View<'_> {
                 (Some(text), Some("changed since the build, so the lines may be wrong".to_owned()))
             }
             Ok(text) => (Some(text), None),
-            Err(why) => (None, Some(format!("{why}; give its place with --source-map OLD=NEW"))),
+            Err(why) => (
+                None,
+                Some(format!(
+                    "{} {why}; give its folder's place with --source-map OLD=NEW",
+                    self.scope.symbols.text(file)
+                )),
+            ),
         }
     }
 
@@ -165,7 +171,10 @@ impl View<'_> {
             let (file, warning) = files.entry(at.file).or_insert_with(|| self.read(at.file, item));
             let text = file.as_ref().and_then(|file| file.lines.get((at.line as usize).wrapping_sub(1)));
             let flag = if warning.is_some() { " [changed since the build]" } else { "" };
-            let text = text.map(|text| format!("{flag}  {}", text.trim())).unwrap_or_default();
+            let text = text.map_or_else(
+                || format!("  [{} cannot be read]", self.scope.symbols.text(at.file)),
+                |text| format!("{flag}  {}", text.trim()),
+            );
             Item {
                 label: None,
                 text: Some(format!("{}{text}", self.scope.place(at)).into()),

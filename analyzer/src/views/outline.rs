@@ -68,15 +68,9 @@ impl Outline {
                 let row = |id, kind, last| {
                     (Row { id, kind, level: level + usize::from(branches), head, from: head, last }, branches)
                 };
-                if !small.is_empty() && (!shown.is_empty() || id == root) {
-                    pending.push(row(
-                        id,
-                        RowKind::Rest(
-                            small.len(),
-                            small.iter().fold(0, |sum: u64, &child| sum.saturating_add(tree.weight(child))),
-                        ),
-                        true,
-                    ));
+                let weight = small.iter().fold(0, |sum: u64, &child| sum.saturating_add(tree.weight(child)));
+                if !small.is_empty() && (!shown.is_empty() || id == root || weight >= least) {
+                    pending.push(row(id, RowKind::Rest(small.len(), weight), true));
                 }
                 pending.extend(
                     shown.iter().rev().enumerate().map(|(from_end, &child)| {

@@ -119,6 +119,14 @@ impl<'p> Scope<'p> {
             .take_while(|&outer| outer != Self::ROOT)
     }
 
+    /// The frame above an instance, unless that is the root or the name of a thread or a process.
+    pub(super) fn caller(&self, instance: InstanceId) -> Option<InstanceId> {
+        let top = |parent: InstanceId| {
+            if self.selection.by.is_some() { self.instance(parent).parent } else { parent }
+        };
+        Some(self.instance(instance).parent).filter(|&parent| top(parent) != Self::ROOT)
+    }
+
     pub(super) fn children(&self, parent: InstanceId) -> impl Iterator<Item = InstanceId> {
         let end = self.instance(parent).end;
         let within = move |child: InstanceId| (child < end).then_some(child);

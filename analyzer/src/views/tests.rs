@@ -26,7 +26,7 @@ fn filtered(filter: Filter) -> Selection {
 
 /// Each row as its guides, name, and inclusive and exclusive values.
 fn rows(profile: &Profile, query: Query) -> Vec<String> {
-    let (sources, metric) = (Sources::default(), query.metric);
+    let (sources, metric) = (Sources::default().with("/src/app.c", "\n\n\n\nfive\nsix\n", 0), query.metric);
     let view = View::new(Rc::new(Scope::new(profile, &query.selection)), query, &sources);
     let mut tree = Tree::new(view.clone(), view.root());
     let outline = Outline::new(&mut tree, Tree::ROOT, 0, |_| true, |_| false);
@@ -86,8 +86,15 @@ fn recursion_counts_once_among_callers_and_lines_too() {
     let profile = profile(&[("main:1/f:5/f:5/f:6", 4), ("main:1/f:6", 1)]);
     let of = |view| rows(&profile, query(view, Selection::default()));
     assert_eq!(of(ViewKind::BottomUp)[..3], ["f 5 5", "├─f 4 4", "│ ├─f 4 4"]);
-    assert_eq!(of(ViewKind::Source)[..3], ["f 5 5", "├─app.c:5 4 0", "└─app.c:6 5 5"]);
+    assert_eq!(of(ViewKind::Source)[..3], ["f 5 5", "├─app.c:5  five 4 0", "└─app.c:6  six 5 5"]);
     assert_eq!(of(ViewKind::Modules)[..2], ["app 5 5", "└─/src/app.c 5 5"]);
+}
+
+#[test]
+fn by_thread_every_view_starts_with_the_thread() {
+    let profile = threaded(&[("a", 0, &[("main/f", 2)]), ("b", 0, &[("main/f", 1)])]);
+    let flat = query(ViewKind::Flat, Selection { by: Some(Grouping::Thread), ..Selection::default() });
+    assert_eq!(export(&profile, flat, Format::Folded), "a (100);f 2\nb (101);f 1\n");
 }
 
 #[test]
@@ -217,9 +224,14 @@ proptest! {
             prop_assert_eq!(folded(view).iter().map(|(_, weight)| weight).sum::<u64>(), expected.values().sum::<u64>(), "{:?}", view);
         }
         prop_assert_eq!(&BTreeMap::from_iter(folded(ViewKind::TopDown)), &expected);
-        let reversed = folded(ViewKind::BottomUp).into_iter().map(|(path, weight)| (path.into_iter().rev().collect(), weight));
+        let reversed = folded(ViewKind::BottomUp).into_iter().map(|(mut path, weight)| {
+            path[usize::from(selection.by.is_some())..].reverse();
+            (path, weight)
+        });
         prop_assert_eq!(&BTreeMap::from_iter(reversed), &expected);
-        for row in rows(&profile, query(ViewKind::Flat, selection.clone())) {
+        let merged = Selection { by: None, ..selection };
+        let expected = select(&threads, &merged);
+        for row in rows(&profile, query(ViewKind::Flat, merged)) {
             let name = row.rsplitn(3, ' ').last().unwrap().to_owned();
             let count = |has: &dyn Fn(&Vec<String>) -> bool| expected.iter().filter(|(path, _)| has(path)).map(|(_, count)| count).sum::<u64>();
             prop_assert_eq!(&row, &format!("{name} {} {}", count(&|path| path.contains(&name)), count(&|path| path.last() == Some(&name))));

@@ -88,10 +88,18 @@ impl Timeline {
         let votes = |&frame: &InstanceId| {
             frames.iter().filter(|&&other| scope.label_of(other) == scope.label_of(frame)).count()
         };
+        // What a filter keeps may be rare.
+        let any = || {
+            samples
+                .iter()
+                .step_by(samples.len().div_ceil(20 * PROBES).max(1))
+                .find_map(|sample| leaf(sample.node))
+        };
         frames
             .iter()
             .copied()
             .max_by_key(votes)
+            .or_else(|| Some(at_depth(scope, any()?, depth)))
             .map_or(Cell::Quiet(thread), |frame| Cell::Running(thread, frame))
     }
 }

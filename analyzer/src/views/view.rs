@@ -8,11 +8,15 @@ use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 use super::item::{Member, Members, by_label, group};
-use super::{Cost, InstanceId, Item, LabelId, Query, Scope, ViewKind, threads, timeline};
+use super::{Cost, InstanceId, Item, LabelId, Query, Scope, ViewKind, shorten, threads, timeline};
 use crate::ids::Id;
 use crate::sources::Sources;
 use crate::symbols::{Origin, TextId};
 use crate::text::base_name;
+
+/// Callers are followed until their depth times the frames that they lead to passes this. Only
+/// recursion thousands deep gets there, whose bottom-up tree would take quadratic time and memory.
+const MOST_CALLER_STEPS: usize = 20_000_000;
 
 /// One arrangement of a scope.
 #[derive(Clone)]
@@ -70,16 +74,17 @@ impl<'p> View<'p> {
         let mut children = match (&item.members, self.query.view, item.level) {
             (Members::Threads(inner), ..) => inner.1.clone(),
             (_, ViewKind::TopDown, _) => self.callees(item.members(scope), self.query.call_sites),
-            (_, ViewKind::Modules, 0) => self
-                .gather((1..scope.size()).map(|at| InstanceId::at(at).into()), |label| {
-                    self.module_key(label)
-                }),
+            (_, _, 0) if scope.selection.by.is_some() && item.label.is_none() => return self.groups(),
+            (_, ViewKind::Modules, 0) => self.gather(self.within(item), |label| self.module_key(label)),
             (_, ViewKind::Modules, 1) => self.gather(item.members(scope), |label| self.file_of(label)),
             (_, ViewKind::Modules, 2) => {
                 items(group(scope, item.members(scope).map(|member| (scope.label_of(member.shown), member))))
             }
-            (_, _, 0) => by_label(scope),
-            (_, ViewKind::BottomUp, _) => self.callers(item.members(scope)),
+            (_, _, 0) if item.label.is_none() => by_label(scope),
+            (_, _, 0) => {
+                items(group(scope, self.within(item).map(|member| (scope.label_of(member.shown), member))))
+            }
+            (_, ViewKind::BottomUp, _) if is_within_reach(item) => self.callers(item.members(scope)),
             (_, ViewKind::Source, 1) => self.source_items(item),
             (_, ViewKind::Assembly, 1) => self.assembly_items(item),
             _ => Vec::new(),
@@ -91,6 +96,20 @@ impl<'p> View<'p> {
             self.sort(&mut children);
         }
         children
+    }
+
+    /// Each thread or process whose paths are kept apart, as the root of a view of its own.
+    fn groups(&self) -> Vec<Item> {
+        let mut groups = self.callees([Scope::ROOT.into()].into_iter(), false);
+        groups.iter_mut().flat_map(|group| &mut group.costs).for_each(|cost| cost.exclusive = cost.inclusive);
+        self.sort(&mut groups);
+        groups
+    }
+
+    /// Every instance below a root.
+    fn within(&self, root: &Item) -> impl Iterator<Item = Member> + use<> {
+        let top = root.members(&self.scope).next().map_or(Scope::ROOT, |member| member.shown);
+        (top.index() + 1..self.scope.instance(top).end.index()).map(|at| InstanceId::at(at).into())
     }
 
     /// Those of an item's children that have any weight.
@@ -115,7 +134,7 @@ impl<'p> View<'p> {
                 members.any(|member| scope.children(member.shown).next().is_some())
             }
             (_, ViewKind::BottomUp, _) => {
-                members.any(|member| scope.instance(member.shown).parent != Scope::ROOT)
+                is_within_reach(item) && members.any(|member| scope.caller(member.shown).is_some())
             }
             (_, ViewKind::Modules, 1 | 2) | (_, ViewKind::Source | ViewKind::Assembly, 1) => true,
             _ => false,
@@ -141,13 +160,9 @@ impl<'p> View<'p> {
 
     fn callers(&self, members: impl Iterator<Item = Member>) -> Vec<Item> {
         let scope = &*self.scope;
-        let callers = members.map(|member| Member { shown: scope.instance(member.shown).parent, ..member });
-        items(group(
-            scope,
-            callers
-                .filter(|member| member.shown != Scope::ROOT)
-                .map(|member| (scope.label_of(member.shown), member)),
-        ))
+        let callers =
+            members.filter_map(|member| Some(Member { shown: scope.caller(member.shown)?, ..member }));
+        items(group(scope, callers.map(|member| (scope.label_of(member.shown), member))))
     }
 
     fn callees(&self, members: impl Iterator<Item = Member>, call_sites: bool) -> Vec<Item> {
@@ -238,6 +253,13 @@ impl<'p> View<'p> {
         }
     }
 
+    /// The same, with a long function's name shortened.
+    pub fn short_name(&self, item: &Item) -> String {
+        let (whole, function) =
+            (self.name(item), item.label.map(|label| self.scope.name(label)).unwrap_or_default());
+        format!("{}{}", shorten(&function), whole.strip_prefix(&*function).unwrap_or_default())
+    }
+
     /// The name of an item's module; empty if it has none.
     pub fn module(&self, item: &Item) -> &'p str {
         item.label.map_or("", |label| self.scope.module(label))
@@ -258,9 +280,16 @@ impl<'p> View<'p> {
         let nearest = listed[..listed.partition_point(|member| member.costed <= instance)].last()?.costed;
         match self.query.view {
             ViewKind::TopDown => (instance < self.scope.instance(nearest).end).then_some(nearest == instance),
+            _ if item.level == 0 => {
+                (instance < self.scope.instance(nearest).end).then_some(nearest == instance)
+            }
             _ => (nearest == instance).then_some(is_its_function),
         }
     }
+}
+
+fn is_within_reach(item: &Item) -> bool {
+    !matches!(&item.members, Members::Listed(listed) if listed.len() * item.level as usize > MOST_CALLER_STEPS)
 }
 
 fn items<K>(grouped: Vec<(K, Item)>) -> Vec<Item> {

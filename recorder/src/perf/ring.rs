@@ -56,6 +56,12 @@ impl Ring {
         self.head = self.position(HEAD).load(Ordering::Acquire).max(self.tail);
     }
 
+    /// Whether the kernel may have found no room for a record. It says so only once a later one fits.
+    pub fn is_nearly_full(&self) -> bool {
+        let size = self.length as u64 * 8;
+        self.head - self.tail > size - (size / 4).min(4096)
+    }
+
     /// The oldest record, cut to at most `limit` words. A header that makes no sense yields one
     /// word, which no parser accepts.
     pub fn peek<'a>(&'a self, limit: usize, scratch: &'a mut Vec<u64>) -> Option<&'a [u64]> {

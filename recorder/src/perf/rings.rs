@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use anyhow::{Result, anyhow, bail};
 use callgrove_format::Malformed;
-use callgrove_format::kernel::KernelRecord;
+use callgrove_format::kernel::{Body, KernelRecord};
 use perf_event::events::Software;
 use perf_event::{Builder, Counter};
 use rustc_hash::FxHashMap;
@@ -100,8 +100,11 @@ impl Rings {
         until: u64,
         mut take: impl FnMut(Channel, Option<EventIndex>, Result<KernelRecord, Malformed>),
     ) -> usize {
+        let mut overflowed = false;
         for index in 0..self.slots.len() {
-            self.slots[index].ring.note_head();
+            let Slot { channel, ring, .. } = &mut self.slots[index];
+            ring.note_head();
+            overflowed |= *channel == Channel::Tasks && ring.is_nearly_full();
             self.enqueue(index, until);
         }
         let mut taken = 0;
@@ -116,6 +119,13 @@ impl Rings {
             ring.advance();
             self.enqueue(index, until);
             taken += 1;
+        }
+        if overflowed {
+            take(
+                Channel::Tasks,
+                None,
+                Ok(KernelRecord { time: until, id: 0, body: Body::Lost { count: 0 } }),
+            );
         }
         taken
     }

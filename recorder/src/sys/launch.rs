@@ -1,32 +1,37 @@
 //! Starts the command in the state that `rec` itself was started in, and waits for it.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::mem::MaybeUninit;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::{fmt, io};
 
-use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getpgid, getpgrp, getrlimit, setrlimit};
 
 use super::check;
-use super::signals::{Original, Signals};
+use super::signals::Signals;
 
 /// What `rec` changes about its own process, and must change back for the command.
 pub struct Inheritance {
-    /// Where signals now arrive.
-    pub signals: Signals,
-    original: Original,
     limits: [(Resource, Rlimit); 2],
+    /// The open descriptors, other than stderr.
+    descriptors: Vec<RawFd>,
+    null: Option<File>,
     _placeholders: Vec<File>,
 }
 
 impl Inheritance {
-    /// Notes the process's state, then adapts it for recording.
-    pub fn take_over() -> Result<Self> {
+    /// Notes the process's state, then adapts it for recording. Call it before any file is opened.
+    pub fn take_over() -> Self {
+        let listed = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+        let mut descriptors: Vec<RawFd> =
+            listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        // The listing's own has closed by now.
+        descriptors
+            .retain(|&number| number != 2 && fs::symlink_metadata(format!("/proc/self/fd/{number}")).is_ok());
         // If a standard descriptor is closed, one of our files must not take its number.
         // The placeholders close on `exec`.
         let null = || File::options().read(true).write(true).open("/dev/null").ok();
@@ -36,13 +41,12 @@ impl Inheritance {
             let _ = setrlimit(resource, Rlimit { current: limit.maximum, ..limit });
             (resource, limit)
         });
-        let (signals, original) = Signals::take_over().context("cannot set up signal handling")?;
-        Ok(Self { signals, original, limits, _placeholders: placeholders })
+        Self { limits, descriptors, null: null(), _placeholders: placeholders }
     }
 
     /// Starts the command. Call it before any thread is started: glibc takes over a signal then.
-    pub fn launch(&self, words: &[OsString]) -> Result<Child<'_>, NotStarted> {
-        let (original, limits) = (self.original, self.limits);
+    pub fn launch<'a>(&self, words: &[OsString], signals: &'a Signals) -> Result<Child<'a>, NotStarted> {
+        let (original, limits) = (signals.original, self.limits);
         let restore = move || {
             original.restore();
             limits.into_iter().try_for_each(|(resource, limit)| Ok(setrlimit(resource, limit)?))
@@ -50,10 +54,16 @@ impl Inheritance {
         let mut command = Command::new(&words[0]);
         // SAFETY: `restore` only makes system calls; it neither allocates nor locks.
         unsafe { command.args(&words[1..]).pre_exec(restore) };
-        match command.spawn() {
-            Ok(child) => Ok(Child { pid: child.id() as libc::pid_t, signals: &self.signals, ended: None }),
-            Err(error) => Err(NotStarted { program: words[0].clone(), error }),
+        let early: Vec<_> = signals.for_command(false).collect();
+        let started = command.spawn().map_err(|error| NotStarted { program: words[0].clone(), error })?;
+        let child = Child { pid: started.id() as libc::pid_t, signals, ended: None };
+        early.into_iter().for_each(|signal| child.signal(signal));
+        // Whoever waits for the command to close a pipe must not be kept waiting by our copy.
+        for (&descriptor, null) in self.descriptors.iter().zip(self.null.iter().cycle()) {
+            // SAFETY: nothing in this process owns an inherited descriptor, and its number stays in use.
+            unsafe { libc::dup2(null.as_raw_fd(), descriptor) };
         }
+        Ok(child)
     }
 }
 
@@ -105,15 +115,18 @@ pub struct Child<'a> {
 }
 
 impl Child<'_> {
+    fn signal(&self, signal: libc::c_int) {
+        // SAFETY: `kill` touches no memory, and the pid is the command's until it is reaped.
+        unsafe { libc::kill(self.pid, signal) };
+    }
+
     /// Passes on the signals that have arrived, and says whether the command has ended.
     pub fn attend(&mut self) -> io::Result<Option<Ended>> {
         if self.ended.is_some() {
             return Ok(self.ended);
         }
-        for signal in self.signals.for_command() {
-            // SAFETY: `kill` touches no memory, and the pid is still the command's until it is reaped below.
-            unsafe { libc::kill(self.pid, signal) };
-        }
+        let is_in_our_job = getpgid(Pid::from_raw(self.pid)) == Ok(getpgrp());
+        self.signals.for_command(is_in_our_job).for_each(|signal| self.signal(signal));
         let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
         // SAFETY: both pointers are to live values, and a zeroed `rusage` is valid.
         let (reaped, usage) = unsafe {

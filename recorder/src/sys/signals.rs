@@ -35,11 +35,14 @@ impl Original {
 }
 
 /// The descriptor on which the blocked signals arrive.
-pub struct Signals(OwnedFd);
+pub struct Signals {
+    descriptor: OwnedFd,
+    pub(super) original: Original,
+}
 
 impl Signals {
     /// Blocks the signals. Call it before any thread is started.
-    pub fn take_over() -> io::Result<(Self, Original)> {
+    pub fn take_over() -> io::Result<Self> {
         let (mut set, mut mask) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
         // SAFETY: both sets are zeroed, which is valid, and outlive the calls; `signalfd` returns a
         // descriptor that nothing else owns.
@@ -52,20 +55,25 @@ impl Signals {
             let child = libc::signal(SIGCHLD, libc::SIG_DFL);
             let pipe = libc::signal(SIGPIPE, libc::SIG_DFL);
             let descriptor = check(libc::signalfd(-1, set.as_ptr(), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))?;
-            Ok((Self(OwnedFd::from_raw_fd(descriptor)), Original { mask: mask.assume_init(), child, pipe }))
+            Ok(Self {
+                descriptor: OwnedFd::from_raw_fd(descriptor),
+                original: Original { mask: mask.assume_init(), child, pipe },
+            })
         }
     }
 
     /// Takes the signals that have arrived, and yields those that the command has yet to get.
-    pub fn for_command(&self) -> impl Iterator<Item = c_int> {
+    pub fn for_command(&self, is_in_our_job: bool) -> impl Iterator<Item = c_int> {
         let arrived = std::iter::from_fn(|| {
             // `signalfd_siginfo` begins with the signal, an error number and the code.
             let mut info = [0; size_of::<libc::signalfd_siginfo>() / size_of::<c_int>()];
-            rustix::io::read(&self.0, bytemuck::cast_slice_mut::<c_int, u8>(&mut info)).ok()?;
+            rustix::io::read(&self.descriptor, bytemuck::cast_slice_mut::<c_int, u8>(&mut info)).ok()?;
             Some((info[0], info[2]))
         });
-        // The terminal sends Ctrl-C and Ctrl-\ to the whole job, so the command has those already.
-        let from_keyboard = |signal, code| code == libc::SI_KERNEL && matches!(signal, SIGINT | SIGQUIT);
+        // The terminal sends Ctrl-C and Ctrl-\ to the whole job, so a command in it has those already.
+        let from_keyboard = move |signal, code| {
+            is_in_our_job && code == libc::SI_KERNEL && matches!(signal, SIGINT | SIGQUIT)
+        };
         arrived.filter_map(move |(signal, code)| {
             (PASSED_ON.contains(&signal) && !from_keyboard(signal, code)).then_some(signal)
         })
@@ -74,6 +82,6 @@ impl Signals {
 
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.descriptor.as_fd()
     }
 }

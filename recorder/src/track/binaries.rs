@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 use rustix::process::{Resource, getrlimit};
 
 use super::notes::Notes;
-use crate::machine::Clock;
+use crate::machine::{Clock, Machine};
 
 /// Something that a stack passed through, and that the analyzer will need.
 pub enum Wanted {
@@ -77,9 +77,12 @@ pub struct Binaries {
 }
 
 impl Binaries {
-    pub fn new(clock: Clock) -> Self {
+    pub fn new(machine: &Machine) -> Self {
         let vdso = Rc::new(Binary { unsent: Cell::new(Some(Wanted::Vdso)), ..Binary::default() });
-        let most_held = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) as usize / 4;
+        let (clock, limit) =
+            (machine.clock, getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) as usize);
+        // Half of what the rings and the events leave.
+        let most_held = limit.saturating_sub(5 * machine.cpus.len() + 32) / 2;
         Self {
             clock,
             vdso,

@@ -102,6 +102,7 @@ impl Tracker {
                 self.versions += 1;
                 Rc::make_mut(&mut process.code).remove(range.clone(), self.versions);
             }
+            let range = if is_stack { range } else { without_neighbour(&process.data, range) };
             Rc::make_mut(&mut process.data).insert(range, ());
             return None;
         }
@@ -140,6 +141,14 @@ impl Tracker {
     pub fn survey(&mut self, task: Task, copy: &StackCopy) -> (Extent, Filter<'_>) {
         let Process { code, data, threads, jit, .. } = self.processes.entry(task.pid).or_default();
         let stacks = threads.entry(task.tid).or_default();
+        // An executable stack has passed for generated code until now.
+        if code.may_contain(copy.sp)
+            && let Some((_, None)) = code.find(copy.sp)
+            && let Some((stack, ())) = data.find(copy.sp)
+        {
+            self.versions += 1;
+            Rc::make_mut(code).remove(stack, self.versions);
+        }
         let in_go = self.binaries.has_go
             && code.find(copy.pc).and_then(|(_, binary)| binary).is_some_and(|binary| binary.is_go);
         let extent = stacks.survey(copy, in_go, |address| data.find(address).map(|(range, ())| range));
@@ -160,5 +169,32 @@ impl Tracker {
             self.processes.get_mut(&pid).filter(|process| process.jit.met && !process.jit.watched)?;
         process.jit.watched = true;
         Some(process.started)
+    }
+}
+
+/// A thread's stack is reserved whole, and then opened up above its guard. Before Linux 6.7 that
+/// merges it with any data above it, which is no part of the stack.
+fn without_neighbour(data: &Regions<()>, range: Range<u64>) -> Range<u64> {
+    const LARGEST_GUARD: u64 = 1 << 20;
+    let reserved = data.find(range.start).map(|(reserved, ())| reserved);
+    let guarded = reserved.filter(|reserved| (1..=LARGEST_GUARD).contains(&(range.start - reserved.start)));
+    let merged = guarded.filter(|reserved| {
+        data.find(range.end - 1)
+            .is_some_and(|(above, ())| above.start >= reserved.end && above.end == range.end)
+    });
+    range.start..merged.map_or(range.end, |reserved| reserved.end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stack_that_merges_with_an_array_keeps_its_own_top() {
+        let mut data = Regions::default();
+        data.insert(0x90_0000..0xf00_0000, ());
+        data.insert(0x10_0000..0x90_0000, ());
+        assert_eq!(without_neighbour(&data, 0x10_1000..0xf00_0000), 0x10_1000..0x90_0000);
+        assert_eq!(without_neighbour(&data, 0x10_0000..0xf00_0000), 0x10_0000..0xf00_0000);
     }
 }

@@ -5,6 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
+use super::frame::wrap;
 use super::{bar, put_lines, shown_name};
 use crate::text::{base_name, quantity, share};
 use crate::tui::app::{App, Pane};
@@ -31,7 +32,9 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             // An instruction's cost is its own unless it is a call, so one column is enough.
             let is_source = listing.instructions.is_empty();
             lines.push(title(format!("{:>9} {}{name}", "incl", if is_source { "   excl " } else { "" })));
-            lines.extend(listing.warning.iter().map(|warning| Line::from(format!("! {warning}")).red()));
+            let warning =
+                listing.warning.iter().flat_map(|warning| wrap(&format!("! {warning}"), area.width));
+            lines.extend(warning.map(|line| Line::from(line).red()));
             let room = height.saturating_sub(lines.len());
             let top = app.detail.row.saturating_sub(room / 2).min(listing.size().saturating_sub(room));
             let rows: Vec<_> =

@@ -4,7 +4,7 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::{Color, Style};
 
-use super::{label_style, shown_name};
+use super::{item_name, label_style};
 use crate::tui::app::{App, Pane};
 use crate::tui::keys::Action;
 
@@ -43,8 +43,7 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
                 style if matches => style.bg(Color::Indexed(213)).underlined(),
                 style => style,
             };
-            let text =
-                format!("▏{:1$}", shown_name(app.full_names, view.name(item)), usize::from(place.width));
+            let text = format!("▏{:1$}", item_name(app.full_names, view, item), usize::from(place.width));
             buffer.set_stringn(place.x, place.y, text, place.width.into(), style);
             app.targets.push((place, Action::Select(id)));
         }

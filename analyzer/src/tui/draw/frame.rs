@@ -5,7 +5,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthChar;
 
-use super::shown_name;
+use super::{item_name, shown_name};
 use crate::text::{counted, quantity, share};
 use crate::tui::app::{App, Pane, Tab};
 use crate::tui::keys::Action;
@@ -15,7 +15,7 @@ use crate::views::{Cell, Grouping, RowKind, Timeline, Tree};
 const NAME_LINES: usize = 2;
 
 /// Cuts text into lines of `width` columns.
-fn wrap(text: &str, width: u16) -> Vec<String> {
+pub fn wrap(text: &str, width: u16) -> Vec<String> {
     let (mut lines, mut used) = (vec![String::new()], 0);
     for next in text.chars() {
         used += next.width().unwrap_or(0);
@@ -76,7 +76,7 @@ pub fn header(app: &mut App, width: u16) -> Vec<Line<'static>> {
         lines.splice(1..1, wrap(&text, width).into_iter().map(|line| Line::from(line).magenta().bold()));
     }
     if let Pane::Tree(pane) = &app.pane {
-        let name = |id| shown_name(app.full_names, pane.tree.view.name(pane.tree.item(id)));
+        let name = |id| item_name(app.full_names, &pane.tree.view, pane.tree.item(id));
         lines.extend((pane.root() != Tree::ROOT).then(|| {
             format!("zoomed into {}; shares are still of the whole; Esc goes back", name(pane.root())).into()
         }));

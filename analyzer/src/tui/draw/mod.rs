@@ -22,7 +22,7 @@ use super::app::{App, Pane, Tab};
 use super::detail::BESIDE_FROM;
 use super::keys::Action;
 use crate::symbols::Origin;
-use crate::views::{LabelId, Scope, shorten};
+use crate::views::{Item, LabelId, Scope, View, shorten};
 
 pub fn draw(app: &mut App, frame: &mut Frame) {
     use Constraint::{Fill, Length, Percentage};
@@ -70,6 +70,10 @@ fn put_lines<'a>(lines: impl IntoIterator<Item = Line<'a>>, area: Rect, buffer: 
 
 fn shown_name(full_names: bool, name: Cow<'_, str>) -> String {
     if full_names { name.into_owned() } else { shorten(&name).into_owned() }
+}
+
+fn item_name(full_names: bool, view: &View, item: &Item) -> String {
+    if full_names { view.name(item).into_owned() } else { view.short_name(item) }
 }
 
 /// A bar of `width` columns, in eighths.

@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::{bar, put_lines, shown_name};
+use super::{bar, item_name, put_lines};
 use crate::text::share;
 use crate::tui::app::{App, Pane, Tab};
 use crate::tui::keys::Action;
@@ -22,7 +22,8 @@ const SELECTED_NAME: usize = 30;
 /// As many pairs of columns as fit, the sorted one among them.
 fn fitting_columns(view: &View, width: usize) -> Vec<Column> {
     let all = view.columns();
-    let count = (width.saturating_sub(BAR + SHARE + NAMES) / (2 * COLUMN)).max(1) * 2;
+    let names = if view.query.derived.is_empty() { NAMES } else { SELECTED_NAME };
+    let count = (width.saturating_sub(BAR + SHARE + names) / (2 * COLUMN)).max(1) * 2;
     let sorted = all.iter().position(|&column| column == view.sort_column()).unwrap_or(0);
     all.into_iter().skip(((sorted | 1) + 1).saturating_sub(count)).take(count).collect()
 }
@@ -89,7 +90,7 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             _ if pane.is_open(row.id) => "▾ ",
             _ => "▸ ",
         };
-        let name = |item| shown_name(app.full_names, view.name(item));
+        let name = |item| item_name(app.full_names, view, item);
         let (name, note) = match row.kind {
             RowKind::Chain(length, last) => (
                 Span::from(format!("{length} frames: {} … {}", name(item), name(tree.item(last)))).dim(),
