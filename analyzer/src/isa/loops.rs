@@ -181,7 +181,7 @@ fn reaching(sources: &[Vec<usize>], target: usize) -> Vec<bool> {
 
 /// The strongly connected sets within `region` that hold a cycle.
 fn cycles(edges: &[Vec<usize>], region: &[usize]) -> Vec<Vec<usize>> {
-    let mut graph = petgraph::graphmap::DiGraphMap::<usize, ()>::new();
+    let mut graph = petgraph::graphmap::DiGraphMap::<usize, (), rustc_hash::FxBuildHasher>::default();
     region.iter().for_each(|&block| _ = graph.add_node(block));
     for &from in region {
         for &to in &edges[from] {

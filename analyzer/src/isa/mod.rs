@@ -7,6 +7,8 @@ mod frames;
 mod loops;
 mod x86_64;
 
+use std::ops::Range;
+
 use callgrove_format::arch::Arch;
 pub use format::text;
 pub use frames::{
@@ -116,11 +118,13 @@ pub fn link_register(arch: Arch) -> Option<u8> {
     (arch == Arch::Aarch64).then_some(30)
 }
 
-/// The slot of the global offset table through which the stub that holds `address` jumps.
-/// `plt` is the code of its section, which begins at `start`. Stubs differ in size, but each ends with its jump.
-pub fn stub_slot(arch: Arch, plt: &[u8], start: u64, address: u64) -> Option<u64> {
-    let (mut page, mut slot) = (None, None);
-    for instruction in sweep(arch, plt, start) {
+/// The stubs in a PLT section, each with the slot of the global offset table through which it jumps.
+/// `code` begins with the section. Stubs differ in size, but each ends with its jump.
+pub fn stubs(arch: Arch, code: &[u8], section: Range<u64>) -> Vec<(Range<u64>, u64)> {
+    let (mut stubs, mut start, mut page, mut slot) = (Vec::new(), section.start, None, None);
+    for instruction in
+        sweep(arch, code, section.start).take_while(|instruction| instruction.address < section.end)
+    {
         for effect in &instruction.effects {
             match *effect {
                 Effect::Address { address, .. } => page = Some(address),
@@ -130,12 +134,12 @@ pub fn stub_slot(arch: Arch, plt: &[u8], start: u64, address: u64) -> Option<u64
                 _ => {}
             }
         }
-        match instruction.flow {
-            _ if instruction.next_address() <= address => {}
-            Flow::Next => {}
-            Flow::TailCall(named) => return named.or(slot),
-            _ => break,
+        if let Flow::TailCall(named) = instruction.flow {
+            stubs.extend(named.or(slot).map(|slot| (start..instruction.next_address(), slot)));
+        }
+        if instruction.flow != Flow::Next {
+            start = instruction.next_address();
         }
     }
-    None
+    stubs
 }

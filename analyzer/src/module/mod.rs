@@ -20,7 +20,7 @@ pub use locate::Search;
 pub(crate) use locate::{split_files, supplement};
 
 use crate::ids::id;
-use crate::symbols::SymbolTable;
+use crate::symbols::{Stubs, SymbolTable};
 use crate::text::{base_name, printable};
 use crate::unwind::Tables;
 
@@ -41,6 +41,7 @@ pub(crate) struct Module {
     pub arch: Arch,
     pub search: Arc<Search>,
     pub tables: Tables,
+    pub stubs: OnceLock<Stubs>,
     binary: OnceLock<Option<Elf>>,
     debug: OnceLock<Option<Elf>>,
     symbols: OnceLock<SymbolTable>,
@@ -62,6 +63,7 @@ impl Module {
             identity,
             digest,
             original: None,
+            stubs: OnceLock::new(),
             arch,
             search,
             tables,

@@ -1,9 +1,11 @@
 //! Adds a frame for each loop that a site is in, among the frames of the functions inlined there.
 
 use std::collections::BTreeMap;
+use std::sync::{PoisonError, RwLock};
 
 use callgrove_format::address::{FileOffset, LinkAddress};
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::{Frame, Function, Link, Symbols, binary};
 use crate::cct::{Cct, Site, SiteId};
@@ -109,19 +111,22 @@ fn find(module: &Module, sites: &[(FileOffset, SiteId)]) -> Vec<Found> {
             functions.entry((extent.start, extent.end)).or_default().push((offset, address, site));
         }
     }
-    let returns = |target| {
+    let by_name = |target| {
         let name = module.name_at(LinkAddress(target));
         let name = name.trim_end_matches("@plt");
         !NEVER_RETURN.contains(&name) && !NEVER_RETURN_FAMILIES.iter().any(|family| name.starts_with(family))
     };
+    let known = RwLock::new(FxHashMap::default());
+    let returns = |target: u64| {
+        let remembered = known.read().unwrap_or_else(PoisonError::into_inner).get(&target).copied();
+        remembered.unwrap_or_else(|| {
+            let returns = by_name(target);
+            known.write().unwrap_or_else(PoisonError::into_inner).insert(target, returns);
+            returns
+        })
+    };
     let in_function = |((start, end), sites): (_, Vec<(FileOffset, LinkAddress, _)>)| {
-        let code = module.instructions(start..end);
-        // Naming every callee is slow, and can only take loops away.
-        let has_sampled_loop = |loops: &Loops| sites.iter().any(|site| loops.at(site.1.0).next().is_some());
-        let loops = Some(Loops::find(&code, |_| true))
-            .filter(has_sampled_loop)
-            .map(|_| Loops::find(&code, returns))
-            .unwrap_or_default();
+        let loops = Loops::find(&module.instructions(start..end), returns);
         let mut found = BTreeMap::new();
         for &(offset, address, site) in &sites {
             for id in loops.at(address.0) {

@@ -12,6 +12,7 @@ use std::ops::Range;
 
 use callgrove_format::address::{Address, FileOffset};
 use callgrove_format::record::KernelSymbol;
+pub(crate) use plt::Stubs;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 pub(crate) use table::SymbolTable;

@@ -1,33 +1,63 @@
 //! Names PLT stubs, which have no symbols, after the functions that they lead to.
 
+use std::ops::Range;
+
 use callgrove_format::address::LinkAddress;
-use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolIndex};
+use rustc_hash::FxHashMap;
 
 use crate::isa;
 use crate::module::Module;
 
-/// The name of the function that the stub at `address` jumps to, if there is a stub.
-pub fn target(module: &Module, address: LinkAddress) -> Option<&[u8]> {
-    let elf = module.binary()?;
-    let file = elf.parse()?;
+#[derive(Clone, Copy)]
+enum Target {
+    Symbol(SymbolIndex),
+    /// The slot is filled by this resolver, which has the function's name.
+    Resolver(LinkAddress),
+}
+
+/// A module's stubs, in order of address.
+#[derive(Default)]
+pub struct Stubs(Vec<(Range<u64>, Target)>);
+
+fn plt_sections<'a>(file: &'a object::File<'a>) -> impl Iterator<Item = Range<u64>> {
     let is_plt = |section: &object::Section| {
         section.name().is_ok_and(|name| name.starts_with(".plt") || name == ".iplt")
     };
-    let section = file
-        .sections()
-        .find(|section| address.0.wrapping_sub(section.address()) < section.size() && is_plt(section))?;
-    let slot = isa::stub_slot(
-        module.arch,
-        elf.bytes_at(LinkAddress(section.address())),
-        section.address(),
-        address.0,
-    )?;
-    let (_, relocation) = file.dynamic_relocations()?.find(|&(place, _)| place == slot)?;
-    match relocation.target() {
-        RelocationTarget::Symbol(index) => {
-            file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name_bytes().ok()
+    file.sections()
+        .filter(is_plt)
+        .map(|section| section.address()..section.address().saturating_add(section.size()))
+}
+
+impl Stubs {
+    fn read(module: &Module) -> Option<Self> {
+        let elf = module.binary()?;
+        let (file, mut by_slot) = (elf.parse()?, FxHashMap::<_, Vec<_>>::default());
+        for section in plt_sections(&file) {
+            let stubs = isa::stubs(module.arch, elf.bytes_at(LinkAddress(section.start)), section);
+            stubs.into_iter().for_each(|(range, slot)| by_slot.entry(slot).or_default().push(range));
         }
-        // The slot is filled by a resolver, which has the function's name.
-        _ => Some(module.symbols().find(module, LinkAddress(relocation.addend() as u64))?.name),
+        let mut stubs = Vec::new();
+        for (slot, relocation) in file.dynamic_relocations()? {
+            let target = match relocation.target() {
+                RelocationTarget::Symbol(index) => Target::Symbol(index),
+                _ => Target::Resolver(LinkAddress(relocation.addend() as u64)),
+            };
+            stubs.extend(by_slot.remove(&slot).into_iter().flatten().map(|range| (range, target)));
+        }
+        stubs.sort_unstable_by_key(|(range, _)| range.start);
+        Some(Self(stubs))
+    }
+}
+
+/// The name of the function that the stub at `address` jumps to, if there is a stub.
+pub fn target(module: &Module, address: LinkAddress) -> Option<&[u8]> {
+    let file = module.binary()?.parse()?;
+    plt_sections(&file).find(|section| section.contains(&address.0))?;
+    let Stubs(stubs) = module.stubs.get_or_init(|| Stubs::read(module).unwrap_or_default());
+    let nearest = stubs.get(stubs.partition_point(|(range, _)| range.end <= address.0));
+    match nearest.filter(|(range, _)| range.contains(&address.0))?.1 {
+        Target::Symbol(index) => file.dynamic_symbol_table()?.symbol_by_index(index).ok()?.name_bytes().ok(),
+        Target::Resolver(resolver) => Some(module.symbols().find(module, resolver)?.name),
     }
 }

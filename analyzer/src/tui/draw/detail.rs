@@ -19,19 +19,19 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
         let text = if app.percentages { share(value, total) } else { quantity(value, unit) };
         format!("{:>7} ", if value == 0 { "" } else { &text })
     };
-    let cost = |value: u64, whole: u64| [bar(value, whole, 2).red(), amount(value).bold()];
+    let cost = |value: u64, whole: u64| [(bar(value, whole, 2) + " ").red(), amount(value).bold()];
     let title = |text: String| Line::from(text).reversed();
     let mut lines = Vec::new();
     match app.detail.content() {
         Some(Content::Listing(listing)) => {
-            let name = if listing.instructions.is_empty() && listing.title.len() + 18 > area.width.into() {
+            let name = if listing.instructions.is_empty() && listing.title.len() + 19 > area.width.into() {
                 base_name(&listing.title)
             } else {
                 &listing.title
             };
             // An instruction's cost is its own unless it is a call, so one column is enough.
             let is_source = listing.instructions.is_empty();
-            lines.push(title(format!("{:>9} {}{name}", "incl", if is_source { "   excl " } else { "" })));
+            lines.push(title(format!("{:>10} {}{name}", "incl", if is_source { "   excl " } else { "" })));
             let warning =
                 listing.warning.iter().flat_map(|warning| wrap(&format!("! {warning}"), area.width));
             lines.extend(warning.map(|line| Line::from(line).red()));

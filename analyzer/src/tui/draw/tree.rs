@@ -116,7 +116,7 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
         };
         let is_selected = index == pane.cursor;
         let chosen = |span: Span<'static>| if is_selected { span.reversed() } else { span };
-        lines.push(Line::from(vec![
+        let mut line = Line::from(vec![
             bar(part, whole, BAR).red(),
             chosen(
                 format!("{:>SHARE$}{values}", if part == 0 { String::new() } else { share(part, whole) })
@@ -125,8 +125,10 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             chosen(if row.level < skipped { "«" } else { " " }.into()),
             chosen(format!("{}{marker}", pane.outline.guides(index, skipped)).into()),
             chosen(name),
-            note.dim(),
-        ]));
+        ]);
+        // Half a line number would be a wrong one.
+        line.extend((line.width() + note.len() <= area.width.into()).then(|| note.dim()));
+        lines.push(line);
         app.targets.push((place, Action::Select(row.id)));
     }
     if rows.is_empty() {
