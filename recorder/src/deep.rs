@@ -22,6 +22,8 @@ const LINGER: u64 = 100_000_000;
 /// Reading leaves the rings alone for about this long at most, and then pauses for this many times as long.
 const LONGEST_TURN: u64 = 1_000_000;
 const PAUSE_FACTOR: u64 = 15;
+/// Up to this much of earlier pauses counts too, so that one large read does not hide a short phase.
+const CREDIT: u64 = 200_000_000;
 
 /// What to read of one thread.
 #[derive(Default)]
@@ -39,6 +41,8 @@ pub struct StackReader {
     watches: FxHashMap<Task, Watch>,
     refused: FxHashSet<u32>,
     due: u64,
+    /// When the pauses that reading has earned so far are over.
+    paid_until: u64,
     batch: BatchWriter<StackRead>,
     /// For a signal stack, and for the other.
     buffers: [Vec<u64>; 2],
@@ -47,7 +51,7 @@ pub struct StackReader {
 impl StackReader {
     pub fn new(clock: Clock) -> Self {
         let (watches, refused, batch, buffers) = Default::default();
-        Self { clock, watches, refused, due: 0, batch, buffers }
+        Self { clock, watches, refused, due: 0, paid_until: 0, batch, buffers }
     }
 
     /// Takes note of a sample.
@@ -86,7 +90,7 @@ impl StackReader {
         if now < self.due || self.watches.is_empty() {
             return refusals;
         }
-        let began = self.clock.now();
+        let (began, worked) = (self.clock.now(), Clock::own_cpu_time());
         let mut waiting: Vec<_> = self
             .watches
             .iter()
@@ -112,7 +116,10 @@ impl StackReader {
         let ended = self.clock.now();
         self.watches.retain(|_, watch| ended.saturating_sub(watch.needed_at) < LINGER);
         let jitter = fastrand::u64(INTERVAL);
-        self.due = ended + jitter.max((ended - began).min(10 * LONGEST_TURN) * PAUSE_FACTOR + jitter / 2);
+        // Time spent waiting for a CPU or for the program's memory map is no cost, and earns no pause.
+        let cost = (Clock::own_cpu_time() - worked).min(10 * LONGEST_TURN);
+        self.paid_until = self.paid_until.max(ended.saturating_sub(CREDIT)) + cost * PAUSE_FACTOR;
+        self.due = (ended + jitter).max(self.paid_until + jitter / 2);
         refusals
     }
 

@@ -34,6 +34,11 @@ impl Clock {
         (Self::read(ClockId::Monotonic) - self.namespace_offset) as u64
     }
 
+    /// The CPU time that the calling thread has used.
+    pub fn own_cpu_time() -> u64 {
+        Self::read(ClockId::ThreadCPUTime) as u64
+    }
+
     /// One of this clock's times as nanoseconds since 1970.
     pub fn real(self, time: u64) -> i64 {
         Self::read(ClockId::Realtime) - (self.now() as i64 - time as i64)
