@@ -8,6 +8,7 @@
 mod cli;
 mod deep;
 mod drain;
+pub mod events;
 mod finals;
 mod keep;
 pub mod machine;
@@ -17,6 +18,7 @@ mod report;
 mod session;
 pub mod source;
 mod sys;
+mod sysfs;
 mod track;
 mod writer;
 

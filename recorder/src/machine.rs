@@ -93,7 +93,7 @@ pub fn vdso_image() -> Option<Vec<u8>> {
 }
 
 /// Reads a list such as `0-3,8`.
-fn parse_cpu_list(list: &str) -> Option<Vec<usize>> {
+pub(crate) fn parse_cpu_list(list: &str) -> Option<Vec<usize>> {
     let mut cpus = Vec::new();
     for part in list.trim().split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));

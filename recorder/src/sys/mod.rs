@@ -1,6 +1,7 @@
 //! The system calls that have no safe wrapper. With `perf::ring`, this is all of the recorder's `unsafe`.
 
 pub mod launch;
+pub mod pfm;
 pub mod signals;
 pub mod user;
 
