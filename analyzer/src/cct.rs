@@ -69,6 +69,10 @@ pub enum Special {
     Throttled,
     /// CPU time for which no sample fired: process teardown, setuid programs, a paused virtual CPU.
     NotObserved,
+    /// Waits whose stacks were not caught, and idleness while no thread ran.
+    Idle,
+    /// Time spent waiting for a CPU. Where the place is known, this ends that path.
+    Preempted,
 }
 
 impl Special {
@@ -82,6 +86,8 @@ impl Special {
             Self::Lost => "<lost samples>",
             Self::Throttled => "<throttled>",
             Self::NotObserved => "<not observed>",
+            Self::Idle => "<idle>",
+            Self::Preempted => "<preempted>",
         }
     }
 }
@@ -242,6 +248,32 @@ pub struct Sample {
     pub metric: MetricId,
 }
 
+/// A cost that is spread evenly over a time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// In nanoseconds of the recording.
+    pub time: Range<u64>,
+    /// Its call path.
+    pub node: NodeId,
+    /// Its metric.
+    pub metric: MetricId,
+    /// How much.
+    pub weight: u64,
+}
+
+impl Span {
+    /// The part of its weight that falls in `time`. Those of adjoining times add up.
+    pub fn part_in(&self, time: &Range<u64>) -> u64 {
+        let Range { start, end } = self.time;
+        let before = |time: u64| match time {
+            _ if time <= start => 0,
+            _ if time >= end => self.weight,
+            _ => (u128::from(self.weight) * u128::from(time - start) / u128::from(end - start)) as u64,
+        };
+        before(time.end).saturating_sub(before(time.start))
+    }
+}
+
 /// One thread's part of the tree: the nodes that have its metrics, and the paths and roots above them.
 #[derive(Clone, Debug, Default)]
 pub struct Bundle {
@@ -253,9 +285,28 @@ pub struct Bundle {
     pub samples: Vec<Sample>,
     /// The costs that have no samples.
     pub unsampled: Vec<(NodeId, MetricId, u64)>,
+    /// The times for which it was blocked at a known place, in order.
+    pub waits: Vec<Span>,
+    /// The costs whose times are known only roughly.
+    pub spread: Vec<Span>,
 }
 
 impl Bundle {
+    /// Multiplies an event's costs by a fraction, rounding down, and returns their new sum.
+    pub fn scale(&mut self, metric: MetricId, numerator: u64, denominator: u64) -> u64 {
+        let scale = |value: &mut u64| {
+            *value = (u128::from(*value) * u128::from(numerator) / u128::from(denominator))
+                .try_into()
+                .unwrap_or(u64::MAX);
+            *value
+        };
+        let samples =
+            self.samples.iter_mut().filter(|sample| sample.metric == metric).map(|sample| &mut sample.weight);
+        let unsampled = self.unsampled.iter_mut().filter(|cost| cost.1 == metric).map(|cost| &mut cost.2);
+        samples.chain(unsampled).for_each(|value| _ = scale(value));
+        self.metrics.values_mut(metric).map(scale).fold(0, u64::saturating_add)
+    }
+
     /// The samples taken during `time`.
     pub fn samples_in(&self, time: &Range<u64>) -> &[Sample] {
         let first = self.samples.partition_point(|sample| sample.time < time.start);

@@ -21,6 +21,15 @@ pub struct Metric {
     pub unit: Unit,
     /// How values combine.
     pub kind: Kind,
+    /// The metric that has no values of its own, but is the sum of this one and others.
+    pub part_of: Option<MetricId>,
+}
+
+impl Metric {
+    /// A cost that stands alone.
+    pub fn cost(name: &str, unit: Unit) -> Self {
+        Self { name: name.to_owned(), unit, kind: Kind::Cost, part_of: None }
+    }
 }
 
 /// How a metric's values combine.
@@ -54,13 +63,9 @@ impl Cct2Metrics {
         *self.value(node, metric) = value;
     }
 
-    /// Multiplies a metric's values by a fraction, rounding down, and returns how much that took away.
-    pub fn scale_down(&mut self, metric: MetricId, numerator: u64, denominator: u64) -> u64 {
-        let values = self.sets.values_mut().flatten().filter(|(known, _)| *known == metric);
-        values.fold(0, |removed, (_, value)| {
-            let scaled = (u128::from(*value) * u128::from(numerator) / u128::from(denominator)) as u64;
-            removed.saturating_add(std::mem::replace(value, scaled) - scaled)
-        })
+    /// The values of one metric.
+    pub fn values_mut(&mut self, metric: MetricId) -> impl Iterator<Item = &mut u64> {
+        self.sets.values_mut().flatten().filter(move |(known, _)| *known == metric).map(|(_, value)| value)
     }
 
     /// Every value, in no particular order.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use callgrove_format::record::Unit;
+use callgrove_format::record::{Trigger, Unit};
 
 use crate::cct::{Bundle, Cct, ThreadId};
 use crate::ids::Id;
@@ -61,11 +61,8 @@ impl Profile {
 
     /// The nanoseconds between a running thread's samples, if they are taken by time; else 0.
     pub fn sample_period(&self) -> u64 {
-        self.info
-            .events
-            .first()
-            .filter(|event| event.unit == Unit::Nanoseconds)
-            .map_or(0, |event| event.period)
+        let clocks = self.info.events.iter().filter(|event| event.unit == Unit::Nanoseconds);
+        clocks.map(|event| event.period).max().unwrap_or(0)
     }
 
     /// The symbols with a frame for each loop. Finding those takes a while, the first time.
@@ -101,6 +98,10 @@ pub struct RunInfo {
     pub command: String,
     /// The command's exit status, if the trace reaches its end.
     pub status: Option<u8>,
+    /// Whether the recording ended in good order.
+    pub has_end: bool,
+    /// For how many nanoseconds it was paused.
+    pub paused: u64,
     /// The machine's name.
     pub host: String,
     /// Its kernel's release.
@@ -132,4 +133,10 @@ pub struct EventInfo {
     pub user: bool,
     /// Whether the kernel was sampled.
     pub kernel: bool,
+    /// What triggered its samples.
+    pub trigger: Trigger,
+    /// The kernel's `precise_ip`.
+    pub precision: u8,
+    /// The fraction of the time for which it had a hardware counter, if that was not all of it.
+    pub share: Option<f64>,
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
 
-use crate::cct::Special;
+use crate::cct::{Bundle, Cct, Site, Special};
+use crate::ids::Id;
+use crate::metrics::{Metric, MetricId};
 use crate::text::{counted, percent, share};
 
 /// From this percentage on, a gap in the data is worth a warning.
@@ -31,6 +33,8 @@ pub enum Cause {
     UnknownCode,
     /// The unwind tables lead to something that is no caller.
     BadFrame,
+    /// It is a blocked thread's, and reaches a frame that only the frame pointer gives the size of.
+    NoFramePointer,
     /// It is a 32-bit program's.
     Compat,
     /// The thread had no user stack at the time, as during `exec`.
@@ -69,6 +73,11 @@ impl Cause {
             }
             Self::UnknownCode => ("unknown_code", "an address in no known mapping", None),
             Self::BadFrame => ("bad_frame", "unwind tables that lead to no caller", None),
+            Self::NoFramePointer => (
+                "no_frame_pointer",
+                "blocked in a frame of varying size, whose pointer the kernel does not tell",
+                None,
+            ),
             Self::Compat => ("32_bit", "a 32-bit program", Some("build it for 64 bits")),
             Self::NoUserStack => ("no_user_stack", "in the middle of exec", None),
         }
@@ -92,15 +101,37 @@ pub struct Quality {
     pub total: u64,
     /// The part of that total which has no sample.
     pub unsampled: BTreeMap<Special, u64>,
+    /// Whether the agent took the samples of time.
+    pub by_agent: bool,
     /// The size of the stack copy in bytes.
     pub stack_window: Option<u32>,
     /// What is missing from the trace itself.
     pub damage: Vec<String>,
     /// The files that were needed and could not be found.
     pub missing: Vec<String>,
+    /// What the way of recording left out, or had to estimate.
+    pub caveats: Vec<String>,
 }
 
 impl Quality {
+    /// Finds the default metric's total, and the part of it that has no call path.
+    pub fn weigh(&mut self, metrics: &[Metric], cct: &Cct, bundles: &[Bundle]) {
+        let default = MetricId::at(0);
+        let counts = |metric: MetricId| metric == default || metrics[metric.index()].part_of == Some(default);
+        for (node, _, value) in
+            bundles.iter().flat_map(|bundle| bundle.metrics.iter()).filter(|cost| counts(cost.1))
+        {
+            self.total = self.total.saturating_add(value);
+            if cct.node(node).parent == Cct::TOP
+                && let Site::Special(special) = cct.site(cct.node(node).site)
+                && special != Special::Partial
+            {
+                let unsampled = self.unsampled.entry(special).or_default();
+                *unsampled = unsampled.saturating_add(value);
+            }
+        }
+    }
+
     /// How many samples have partial stacks.
     pub fn partial_samples(&self) -> u64 {
         self.partial.values().sum()
@@ -144,7 +175,7 @@ impl Quality {
     /// Everything that makes the result less trustworthy, each with its next step.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.damage.clone();
-        warnings.extend(self.missing.iter().cloned());
+        warnings.extend(self.missing.iter().chain(&self.caveats).cloned());
         if self.lost_mappings > 0 {
             let lost = counted(self.lost_mappings, "record");
             warnings.push(format!(
@@ -159,11 +190,24 @@ impl Quality {
                     "to see what causes it, record as root or with kernel.perf_event_paranoid at 1, and without :u"
                 }
                 Special::UserNotSampled => "to see it, record without :k",
+                Special::TooShort if self.by_agent => {
+                    "threads and processes ended between the scheduler's ticks; perf events can sample more often"
+                }
                 Special::TooShort => {
                     "threads and processes ended between samples, so record with a higher -F"
                 }
                 Special::Lost => "the recorder fell behind, so lower -F or raise `ulimit -l`",
                 Special::Throttled => "lower -F, or raise kernel.perf_event_max_sample_rate",
+                Special::Idle => {
+                    "these waits ended before their stacks could be read; a higher -F catches shorter ones"
+                }
+                Special::Preempted => {
+                    "threads wanted a CPU and had none, at places that no sample stands for"
+                }
+                Special::NotObserved | Special::Partial if self.by_agent => {
+                    "the agent sees nothing of a program before it is loaded and after it exits, nor a thread \
+                     that it did not see start or that blocks SIGURG with a system call of its own"
+                }
                 Special::NotObserved | Special::Partial => {
                     "no sample fires in process teardown, in a setuid program or on a paused virtual CPU, \
                      and kernels before 6.12 miss a thread that keeps starting short ones"

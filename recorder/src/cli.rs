@@ -2,14 +2,16 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Parser;
 
 use crate::report::say;
 use crate::session;
-use crate::source::EventSpec;
+use crate::source::{EventSpec, Sampler};
 use crate::sys::launch::{Inheritance, NotStarted};
+use crate::target::Target;
 
 /// The exit status for a failure of `rec` itself.
 pub const OWN_FAILURE: u8 = 125;
@@ -18,6 +20,8 @@ const EXAMPLES: &str = "\
 Examples:
   rec -- ./app --size 100        record to out.trace, then run `analyze`
   rec -F 10000 -o fast.trace -- ./app
+  rec -e wall-time -- ./app      where it waits, too
+  rec -p 1234 -d 10s             attach to a running process
 
 rec exits with the command's status: 128+N if signal N ended it, 126 if it cannot be executed,
 127 if it is not found. 125 is a failure of rec itself.";
@@ -30,11 +34,35 @@ pub struct Options {
     #[arg(short, long, value_name = "FILE", default_value = "out.trace")]
     pub output: PathBuf,
 
+    /// Attach to running processes
+    #[arg(short, long = "pid", value_name = "PID[,PID]", value_delimiter = ',')]
+    pub pids: Vec<u32>,
+
+    /// Record the whole machine, which needs privilege
+    #[arg(short, long, conflicts_with = "pids")]
+    pub all: bool,
+
+    /// End the recording after this long, such as 10s or 500ms
+    #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
+    pub duration: Option<Duration>,
+
+    /// Begin to record only after this long
+    #[arg(short = 'D', long, value_name = "TIME", value_parser = parse_duration)]
+    pub delay: Option<Duration>,
+
+    /// Begin paused; `kill -RTMIN+1` makes rec resume, and `kill -RTMIN` pause
+    #[arg(long, conflicts_with = "delay")]
+    pub paused: bool,
+
+    /// What samples time
+    #[arg(long, value_enum, default_value = "auto")]
+    pub sampler: Sampler,
+
     /// Samples per second of CPU time [default: 1000]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     pub frequency: Option<u32>,
 
-    /// What to sample: only user (:u) or kernel (:k) code, every PERIOD nanoseconds
+    /// What to sample: only user (:u) or kernel (:k) code, every PERIOD occurrences or nanoseconds; see --list
     #[arg(short, long = "event", value_name = "EVENT[:u|:k][@PERIOD]", default_value = "cpu-time")]
     pub events: Vec<EventSpec>,
 
@@ -47,8 +75,28 @@ pub struct Options {
     pub no_stack_reads: bool,
 
     /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present_any = ["pids", "all"], trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+impl Options {
+    /// Whose events are wanted. Beside `-p` or `-a`, a command only says for how long.
+    pub fn target(&self) -> anyhow::Result<Target> {
+        match self.pids[..] {
+            _ if self.all => Ok(Target::Machine),
+            [] => Ok(Target::Command),
+            _ => Target::processes(&self.pids),
+        }
+    }
+
+    pub fn starts_paused(&self) -> bool {
+        self.paused || self.delay.is_some()
+    }
+}
+
+/// A bare number is in seconds.
+fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(&if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() })
 }
 
 /// Runs `rec` with the process's arguments, and returns its exit status.

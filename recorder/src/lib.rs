@@ -1,15 +1,15 @@
 //! The recorder: runs a command and stores its samples, staying out of its way.
 //!
-//! [`source`]s open events that write to the kernel's rings (`perf`). The `session` loop wakes when
-//! they fill, `drain` takes their records in order, and `track` knows enough about each process to
-//! scrub its stacks. Two threads work off that path: `writer` compresses and writes chunks, and
+//! [`source`]s open events that write to the kernel's rings (`perf`), or have the `agent` write to its
+//! own. The `session` loop wakes when they fill, `drain` takes their records in order, `track` knows
+//! enough about each process to scrub its stacks, and `waits` follows blocked threads. Two threads work off that path: `writer` compresses and writes chunks, and
 //! `keep` saves what will not exist later.
 
+mod agent;
 mod cli;
 mod deep;
 mod drain;
 pub mod events;
-mod finals;
 mod keep;
 pub mod machine;
 mod output;
@@ -19,7 +19,9 @@ mod session;
 pub mod source;
 mod sys;
 mod sysfs;
+mod target;
 mod track;
+mod waits;
 mod writer;
 
 pub use cli::main;

@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::CapabilitySet;
 use rustix::time::{ClockId, clock_gettime};
 
 /// `CLOCK_MONOTONIC` as the kernel stamps its records with it, in nanoseconds.
@@ -32,6 +33,16 @@ impl Clock {
     /// The time now.
     pub fn now(self) -> u64 {
         (Self::read(ClockId::Monotonic) - self.namespace_offset) as u64
+    }
+
+    /// A time that a process in this time namespace read.
+    pub fn of_namespace(self, time: u64) -> u64 {
+        time.wrapping_add_signed(-self.namespace_offset)
+    }
+
+    /// The time between the scheduler's ticks.
+    pub fn tick() -> u64 {
+        rustix::time::clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64
     }
 
     /// The CPU time that the calling thread has used.
@@ -70,12 +81,15 @@ impl Machine {
         fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
     }
 
+    /// Whether this process has a capability.
+    pub fn has_capability(&self, capability: CapabilitySet) -> bool {
+        rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(capability))
+    }
+
     /// How many bytes of rings this process may map at best, or `None` for no limit.
     /// The user's other recorders may be using some of it.
     pub fn lockable_memory(&self) -> Option<usize> {
-        let capable = rustix::thread::capabilities(None)
-            .is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::IPC_LOCK));
-        if capable || self.setting("perf_event_paranoid") == Some(-1) {
+        if self.has_capability(CapabilitySet::IPC_LOCK) || self.setting("perf_event_paranoid") == Some(-1) {
             return None;
         }
         let per_cpu = self.setting("perf_event_mlock_kb").unwrap_or(516) as usize * 1024;

@@ -16,13 +16,27 @@ pub fn say(message: Arguments) {
     let _ = std::io::stderr().write_all(format!("rec: {message}\n").as_bytes());
 }
 
+/// Says why the agent samples, unless it was asked for and gives the rate that was.
+pub fn agent_in_use(refusal: Option<anyhow::Error>, period: u64, asked: Option<u32>) {
+    let rate = 1_000_000_000 / period;
+    if let Some(refusal) = refusal {
+        say(format_args!("the agent samples from inside the program, at {rate} Hz, as {refusal}"));
+    } else if asked.is_some_and(|asked| u64::from(asked) > rate) {
+        say(format_args!("the agent samples at {rate} Hz, as its timers fire only on the scheduler's tick"));
+    }
+}
+
 /// The two lines that end a recording.
 pub fn finished(run: &Run, tallies: &[Tally], size: u64, trace: &Path) {
     let samples: u64 = tallies.iter().map(|tally| tally.samples).sum();
     let lost: u64 = tallies.iter().map(|tally| tally.lost).sum();
     let mut notes = String::new();
     if lost * 100 > samples {
-        notes += "; to lose fewer, lower -F or raise `ulimit -l`";
+        notes += if run.ring_size > 0 {
+            "; to lose fewer, sample less often or raise `ulimit -l`"
+        } else {
+            "; to lose fewer, lower -F"
+        };
     } else if run.stack_window < FULL_WINDOW {
         notes +=
             &format!("; locked memory allowed stack copies of only {}", ByteSize(run.stack_window.into()));
@@ -33,11 +47,9 @@ pub fn finished(run: &Run, tallies: &[Tally], size: u64, trace: &Path) {
 }
 
 /// The last line of a recording that failed while the command went on.
-pub fn stopped_early(status: u8, trace: &Path) {
-    say(format_args!(
-        "the command ended with status {status}; for what was recorded, run: {}",
-        next_command(trace)
-    ));
+pub fn stopped_early(status: Option<u8>, trace: &Path) {
+    let ending = status.map(|status| format!("the command ended with status {status}; ")).unwrap_or_default();
+    say(format_args!("{ending}for what was recorded, run: {}", next_command(trace)));
 }
 
 fn next_command(trace: &Path) -> String {

@@ -137,7 +137,7 @@ impl Lab {
     }
 
     pub fn can_record(&self) -> bool {
-        let said = text(&self.try_run("rec --store-size 0 -o /dev/null -- true").stderr);
+        let said = text(&self.try_run("rec --sampler perf --store-size 0 -o /dev/null -- true").stderr);
         !said.contains("not permitted") && !said.contains("no perf events")
     }
 

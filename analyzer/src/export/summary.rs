@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytesize::ByteSize;
-use callgrove_format::record::Unit;
+use callgrove_format::record::{Trigger, Unit};
 use serde_json::json;
 
-use crate::profile::Profile;
+use crate::profile::{EventInfo, Profile};
 use crate::text::{counted, quantity, share};
 
 /// How many processes and threads ran.
@@ -25,17 +25,52 @@ fn started(profile: &Profile) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_nanos(profile.info.started)).to_string()
 }
 
+fn describe(event: &EventInfo) -> String {
+    let (name, period) = (&event.name, quantity(event.period, event.unit));
+    let domain = match (event.user, event.kernel) {
+        (true, true) => "user and kernel",
+        (true, false) => "user",
+        (false, _) => "kernel",
+    };
+    let precision = if event.precision > 0 {
+        format!(", with precision {} of 3", event.precision)
+    } else {
+        String::new()
+    };
+    match event.trigger {
+        Trigger::Period => format!("{name} every {period}, in {domain} code{precision}"),
+        Trigger::Rate(rate) => format!("{name} at {rate} Hz, in {domain} code{precision}"),
+        Trigger::Timer => {
+            format!("{name} every {period}, by the agent; time in the kernel goes to its caller")
+        }
+        Trigger::Blocking => format!("{name}, with a look for blocked threads every {period}"),
+    }
+}
+
 /// The summary as pairs of a heading, which may be empty, and a line.
 pub fn lines(profile: &Profile) -> Vec<(&'static str, String)> {
     let Profile { info, quality, .. } = profile;
     let (processes, threads) = tasks(profile);
-    let status = info.status.map_or("no end recorded".to_owned(), |status| format!("exit status {status}"));
+    let status = match info.status {
+        Some(status) => format!(", exit status {status}"),
+        None if info.has_end => String::new(),
+        None => ", no end recorded".to_owned(),
+    };
+    let paused = if info.paused > 0 {
+        format!(", paused for {}", quantity(info.paused, Unit::Nanoseconds))
+    } else {
+        String::new()
+    };
     let processes = format!("{processes} process{}", if processes == 1 { "" } else { "es" });
     let mut lines = vec![
         ("Command", info.command.clone()),
         (
             "Run",
-            format!("{} from {}, {status}", quantity(info.duration, Unit::Nanoseconds), started(profile)),
+            format!(
+                "{} from {}{paused}{status}",
+                quantity(info.duration, Unit::Nanoseconds),
+                started(profile)
+            ),
         ),
         ("Tasks", format!("{processes}, {}", counted(threads, "thread"))),
         (
@@ -49,17 +84,7 @@ pub fn lines(profile: &Profile) -> Vec<(&'static str, String)> {
             ),
         ),
     ];
-    for event in &info.events {
-        let domain = match (event.user, event.kernel) {
-            (true, true) => "user and kernel",
-            (true, false) => "user",
-            (false, _) => "kernel",
-        };
-        lines.push((
-            "Event",
-            format!("{} every {}, in {domain} code", event.name, quantity(event.period, event.unit)),
-        ));
-    }
+    lines.extend(info.events.iter().map(|event| ("Event", describe(event))));
     let window = quality
         .stack_window
         .map(|window| format!(", from stack copies of up to {}", ByteSize(window.into())));
@@ -105,13 +130,24 @@ pub fn write_json(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let Profile { info, quality, .. } = profile;
     let (processes, threads) = tasks(profile);
     let events = info.events.iter().map(|event| {
-        json!({"name": event.name, "period": event.period, "user": event.user, "kernel": event.kernel})
+        let rate = if let Trigger::Rate(rate) = event.trigger { Some(rate) } else { None };
+        json!({
+            "name": event.name,
+            "period": rate.is_none().then_some(event.period),
+            "rate": rate,
+            "user": event.user,
+            "kernel": event.kernel,
+            "precision": event.precision,
+            "share": event.share.unwrap_or(1.0),
+        })
     });
     let summary = json!({
         "command": info.command,
         "exit_status": info.status,
         "started": started(profile),
         "duration": info.duration,
+        "paused": info.paused,
+        "sampler": if quality.by_agent { "agent" } else { "perf" },
         "processes": processes,
         "threads": threads,
         "machine": {"host": info.host, "kernel": info.kernel, "arch": info.arch, "cpus": info.cpus},

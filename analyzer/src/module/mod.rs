@@ -50,6 +50,8 @@ pub(crate) struct Module {
 }
 
 impl Module {
+    pub const AGENT: &str = "[callgrove agent]";
+
     pub fn new(
         path: Vec<u8>,
         identity: Identity,
@@ -79,6 +81,11 @@ impl Module {
     pub fn embedded(name: &str, image: Option<Vec<u8>>, arch: Arch, search: Arc<Search>) -> Self {
         let binary = OnceLock::from(image.and_then(Elf::from_bytes));
         Self { binary, ..Self::new(name.into(), Identity::Unknown, None, arch, search) }
+    }
+
+    /// Whether it is the library that the recorder preloaded.
+    pub fn is_agent(&self) -> bool {
+        self.path == Self::AGENT.as_bytes()
     }
 
     pub fn name(&self) -> String {

@@ -23,11 +23,13 @@ pub struct CodeCache<'a> {
     known: FxHashMap<(Version, Pc), (SiteId, Arc<Rule>)>,
     /// Whether the call before each position may lead to generated code.
     calls: FxHashMap<(ModuleId, FileOffset), bool>,
+    frame_pointers: FxHashMap<(ModuleId, Pc), Option<u64>>,
 }
 
 impl<'a> CodeCache<'a> {
     pub fn new(state: &'a State, modules: &'a [Module]) -> Self {
-        Self { state, modules, version: None, known: FxHashMap::default(), calls: FxHashMap::default() }
+        let (known, calls, frame_pointers) = Default::default();
+        Self { state, modules, version: None, known, calls, frame_pointers }
     }
 
     fn content(&self, address: u64) -> Option<Content> {
@@ -69,6 +71,15 @@ impl Code for CodeCache<'_> {
         let before = module.binary().and_then(|elf| elf.bytes().get(..position.value() as usize));
         before.is_none_or(|code| isa::ends_with_call(module.arch, code))
             || planted(module, position).is_some()
+    }
+
+    fn frame_pointer_offset(&mut self, pc: Pc) -> Option<u64> {
+        let Content::Module(id, offset) = self.content(pc.within())? else { return None };
+        let (module, position) = (&self.modules[id.index()], pc.moved_to(offset.0));
+        *self
+            .frame_pointers
+            .entry((id, position))
+            .or_insert_with(|| module.tables.frame_pointer_offset(module, position))
     }
 
     fn skips_caller(&mut self, callee: Pc, return_address: u64) -> bool {

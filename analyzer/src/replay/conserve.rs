@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use callgrove_format::record::{Event, Task, Unit};
+use callgrove_format::record::{Event, Share, Task, Trigger, Unit};
 use rustc_hash::FxHashMap;
 
 use super::state::{Counts, State};
@@ -21,6 +21,12 @@ type Gap = (Option<ThreadId>, Special, u64);
 /// With `damaged`, samples may be missing from the trace, so what is unexplained counts as lost.
 pub fn fill_gaps(state: &State, damaged: bool, sums: &mut Accumulator) {
     for (index, (event, counts)) in state.run.events.iter().zip(&state.counts).enumerate() {
+        let metric = MetricId::at(index);
+        let event = &match counts.method.trigger {
+            Trigger::Blocking => continue,
+            Trigger::Rate(_) => Event { period: mean_weight(metric, &sums.bundles), ..event.clone() },
+            Trigger::Period | Trigger::Timer => event.clone(),
+        };
         let handed_on = cap_surpluses(index, event, counts, sums);
         let mut gaps = gaps(event, counts, &sums.sampled[index], handed_on, damaged);
         // The kernel goes on charging a process after its events are detached.
@@ -34,14 +40,27 @@ pub fn fill_gaps(state: &State, damaged: bool, sums: &mut Accumulator) {
                 thread.unwrap_or_else(|| sums.stranger(Task::default())),
                 sums.cct.root(Site::Special(special)),
             );
-            sums.charge(thread, node, index, amount);
-            sums.bundles[thread.index()].unsampled.push((node, MetricId::at(index), amount));
-            if index == 0 {
-                let unsampled = sums.quality.unsampled.entry(special).or_default();
-                *unsampled = unsampled.saturating_add(amount);
-            }
+            sums.bundles[thread.index()].metrics.increment(node, metric, amount);
+            sums.bundles[thread.index()].unsampled.push((node, metric, amount));
+        }
+        // An event that had to share its hardware counter saw only part of the run.
+        if let Some(share) =
+            counts.share.filter(|share| (1..share.wanted).contains(&share.running) && is_partial(share))
+        {
+            sums.bundles.iter_mut().for_each(|bundle| _ = bundle.scale(metric, share.wanted, share.running));
         }
     }
+}
+
+/// Whether an event missed more of its time than the moments between two readings explain.
+pub fn is_partial(share: &Share) -> bool {
+    share.wanted.saturating_sub(share.running) > share.wanted / 200
+}
+
+fn mean_weight(metric: MetricId, bundles: &[Bundle]) -> u64 {
+    let samples =
+        || bundles.iter().flat_map(|bundle| &bundle.samples).filter(|sample| sample.metric == metric);
+    sum(samples().map(|sample| sample.weight)).div_ceil(samples().count().max(1) as u64)
 }
 
 /// Kernels before 6.12 hand progress towards a sample from one thread to the next, so a short thread's
@@ -52,41 +71,34 @@ fn cap_surpluses(index: usize, event: &Event, counts: &Counts, sums: &mut Accumu
     for (thread, (count, _)) in ended_threads(event, counts) {
         let Some(sampled) = sums.sampled[index].get_mut(&thread) else { continue };
         if sampled.saturating_sub(count) > event.period / 10 {
-            let removed =
-                sums.bundles[thread.index()].metrics.scale_down(MetricId::at(index), count, *sampled);
-            let samples = sums.bundles[thread.index()]
-                .samples
-                .iter_mut()
-                .filter(|sample| sample.metric.index() == index);
-            samples.for_each(|sample| {
-                sample.weight = (u128::from(sample.weight) * u128::from(count) / u128::from(*sampled)) as u64
-            });
-            *sampled = sampled.saturating_sub(removed);
-            if index == 0 {
-                sums.quality.total = sums.quality.total.saturating_sub(removed);
-            }
-            handed_on = handed_on.saturating_add(removed);
+            let left = sums.bundles[thread.index()].scale(MetricId::at(index), count, *sampled);
+            handed_on = handed_on.saturating_add(std::mem::replace(sampled, left).saturating_sub(left));
         }
     }
     handed_on
 }
 
-/// The count of each thread that the last total covers, and how much of it was towards samples that never came.
+/// The count of each thread that the last total covers, and how much of it may have been towards samples that never came.
 fn ended_threads(event: &Event, counts: &Counts) -> BTreeMap<ThreadId, (u64, u64)> {
     let mut threads = BTreeMap::<_, (u64, u64)>::new();
     for &(_, thread, count) in
         counts.ended.iter().filter(|ended| counts.total().is_some_and(|total| ended.0 <= total.0))
     {
         let (whole, remainder) = threads.entry(thread).or_default();
-        (*whole, *remainder) =
-            (whole.saturating_add(count), remainder.saturating_add(count % event.period.max(1)));
+        let left = if counts.method.trigger == Trigger::Period {
+            count % event.period.max(1)
+        } else {
+            event.period.saturating_mul(2)
+        };
+        (*whole, *remainder) = (whole.saturating_add(count), remainder.saturating_add(left));
     }
     threads
 }
 
-/// At the time of each of the first event's totals, how much of it had gone unsampled so far.
+/// At the time of each of the clock's totals, or else the first event's, how much of it had gone unsampled so far.
 pub fn unsampled_through_time(state: &State, bundles: &[Bundle]) -> Vec<(u64, u64)> {
-    let mut totals: Vec<_> = state.counts[0]
+    let event = state.clock_event().unwrap_or(0);
+    let mut totals: Vec<_> = state.counts[event]
         .totals
         .iter()
         .map(|&(time, count)| (time.saturating_sub(state.run.start), count))
@@ -97,7 +109,7 @@ pub fn unsampled_through_time(state: &State, bundles: &[Bundle]) -> Vec<(u64, u6
     for bundle in bundles {
         let mut interval =
             bundle.samples.first().map_or(0, |first| totals.partition_point(|total| total.0 < first.time));
-        for sample in bundle.samples.iter().filter(|sample| sample.metric.index() == 0) {
+        for sample in bundle.samples.iter().filter(|sample| sample.metric.index() == event) {
             interval += totals[interval..].iter().take_while(|total| total.0 < sample.time).count();
             sampled[interval] = sampled[interval].saturating_add(sample.weight);
         }
@@ -170,6 +182,8 @@ fn gaps(
     }
     let unexplained = match (event.user, event.kernel) {
         _ if damaged => Special::Lost,
+        // Only a clock is counted in more code than it is sampled in, or passes with no sample firing.
+        _ if event.unit != Unit::Nanoseconds => Special::TooShort,
         (true, true) => Special::NotObserved,
         (true, false) => Special::KernelNotSampled,
         (false, _) => Special::UserNotSampled,
@@ -209,7 +223,8 @@ mod tests {
             Event { name: String::new(), unit: Unit::Nanoseconds, period: 100, user: true, kernel: false };
         let threads = || threads.iter().enumerate().map(|(index, thread)| (ThreadId::at(index), thread));
         let ended = threads().filter_map(|(id, thread)| Some((1, id, thread.0?))).collect();
-        let counts = Counts { totals: vec![(2, total)], ended, lost: vec![(1, lost)], throttled };
+        let counts =
+            Counts { totals: vec![(2, total)], ended, lost: vec![(1, lost)], throttled, ..Counts::default() };
         let mut by_node = BTreeMap::new();
         for (_, special, amount) in
             gaps(&event, &counts, &threads().map(|(id, thread)| (id, thread.1 * 100)).collect(), 0, false)

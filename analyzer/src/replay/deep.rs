@@ -38,6 +38,8 @@ const LEAST_LIVE: u32 = 4;
 /// A thread whose samples around a read are more than this many periods apart was not running.
 /// Reads of a thread that waits all show the same, and say little about where it runs.
 const LONGEST_GAP: u64 = 4;
+/// The period to go by where no event is a clock.
+const USUAL_PERIOD: u64 = 1_000_000;
 
 id! {
     /// A distinct [`Anchor`].
@@ -135,7 +137,8 @@ impl Anchors {
     ) -> Result<(), Malformed> {
         let (arch, mut reader) = (state.run.arch, BatchReader::<StackRead>::new(payload));
         let (mut code, mut walker) = (CodeCache::new(state, modules), Walker::default());
-        let longest_gap = LONGEST_GAP.saturating_mul(state.run.events[0].period);
+        let longest_gap = LONGEST_GAP
+            .saturating_mul(state.clock_event().map_or(USUAL_PERIOD, |event| state.run.events[event].period));
         // The anchors that a read passes through, and the time of a read of a signal stack that found some.
         let (mut passed, mut begun) = (Vec::<AnchorId>::new(), None);
         while let Some(Entry { head, time, snapshot, .. }) = reader.read()? {

@@ -7,12 +7,14 @@
 mod code;
 mod conserve;
 mod deep;
+mod facts;
 mod history;
 mod layers;
 mod samples;
 mod spaces;
 mod state;
 mod sums;
+mod waits;
 
 use std::fs::File;
 use std::path::Path;
@@ -21,8 +23,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 use callgrove_format::Malformed;
 use callgrove_format::chunk::{Chunk, Damage, Kind, OpenError, TraceFile};
-use callgrove_format::record::Unit;
+use callgrove_format::record::{Trigger, Unit};
 use deep::Ballot;
+use facts::{caveats, describe_damage, run_info};
 use rayon::prelude::*;
 use samples::Piece;
 use state::State;
@@ -30,9 +33,9 @@ use sums::Accumulator;
 
 use crate::cct::Site;
 use crate::ids::Id;
-use crate::metrics::{self, Metric};
+use crate::metrics::{Metric, MetricId};
 use crate::module::{Module, Search};
-use crate::profile::{EventInfo, Profile, RunInfo};
+use crate::profile::Profile;
 use crate::symbols::Symbols;
 use crate::text::printable;
 
@@ -65,11 +68,18 @@ pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Syn
     let search = Arc::new(search);
     let modules = state.modules(&search);
 
-    let mut sums = unwind_all(&trace, &state, &modules, !settings.ignore_reads, progress);
+    let metrics = metrics(&state);
+    let counter = MetricId::at(metrics.len() - 1);
+    let mut sums = unwind_all(&trace, &state, &modules, counter, !settings.ignore_reads, progress);
     damage.append(&mut sums.damage);
     conserve::fill_gaps(&state, !damage.is_empty(), &mut sums);
-    let Accumulator { cct, mut bundles, mut quality, .. } = sums;
+    let Accumulator { mut cct, mut bundles, mut quality, .. } = sums;
     bundles.par_iter_mut().for_each(|bundle| bundle.samples.sort_by_key(|sample| sample.time));
+    state
+        .wait_metrics()
+        .into_iter()
+        .for_each(|metrics| waits::charge(&state, metrics, &mut cct, &mut bundles));
+    quality.weigh(&metrics, &cct, &bundles);
     let mut info = run_info(&state, trace.size());
     let last_samples = bundles.iter().filter_map(|bundle| bundle.samples.last());
     info.duration = last_samples.map(|sample| sample.time.saturating_add(1)).fold(info.duration, u64::max);
@@ -98,17 +108,9 @@ pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Syn
         .map(|&(_, count)| count)
         .fold(0, u64::saturating_add);
     quality.lost_mappings = state.lost_mappings;
-    Ok(Profile {
-        info,
-        unsampled,
-        metrics: metrics(&state),
-        cct,
-        bundles,
-        symbols,
-        quality,
-        modules,
-        ..Profile::default()
-    })
+    quality.by_agent = info.events.iter().any(|event| event.trigger == Trigger::Timer);
+    quality.caveats = caveats(&state, &info);
+    Ok(Profile { info, unsampled, metrics, cct, bundles, symbols, quality, modules, ..Profile::default() })
 }
 
 fn open(path: &Path) -> Result<TraceFile> {
@@ -140,6 +142,7 @@ fn unwind_all<'a>(
     trace: &TraceFile,
     state: &'a State,
     modules: &[Module],
+    counter: MetricId,
     use_reads: bool,
     progress: &(dyn Fn(Progress) + Sync),
 ) -> Accumulator<'a> {
@@ -147,7 +150,7 @@ fn unwind_all<'a>(
     let (samples, reads) =
         (of_kind(Kind::SAMPLES), if use_reads { of_kind(Kind::READS) } else { Vec::new() });
     let report = |done| progress(Progress::Unwinding(done, samples.len() + reads.len()));
-    let mut sums = Accumulator::new(state, !reads.is_empty());
+    let mut sums = Accumulator::new(state, counter, !reads.is_empty());
     in_order(
         &samples,
         report,
@@ -181,58 +184,20 @@ fn in_order<T: Send>(
     results.into_iter().for_each(merge);
 }
 
-/// Each event is a metric with its own index, and `samples` follows them.
+/// Each event is a metric with its own index, and `samples` is the last.
 fn metrics(state: &State) -> Vec<Metric> {
-    let events = state.run.events.iter().map(|event| (printable(event.name.as_bytes()), event.unit));
-    let all = events.chain([("samples".to_owned(), Unit::Count)]);
-    all.map(|(name, unit)| Metric { name, unit, kind: metrics::Kind::Cost }).collect()
-}
-
-fn describe_damage(mut damage: Vec<Damage>, state: &State) -> Vec<String> {
-    const LISTED: usize = 5;
-    damage.sort_by_key(|damage| damage.bytes.start);
-    let describe = |Damage { bytes, cause }: &Damage| {
-        format!(
-            "the trace is damaged from byte {} to {} ({cause}), and what was there is left out",
-            bytes.start, bytes.end
-        )
-    };
-    let mut lines: Vec<_> = damage.iter().take(LISTED).map(describe).collect();
-    if damage.len() > LISTED {
-        lines.push(format!("the trace is damaged in {} more places", damage.len() - LISTED));
+    let mut metrics: Vec<_> = state
+        .run
+        .events
+        .iter()
+        .map(|event| Metric::cost(&printable(event.name.as_bytes()), event.unit))
+        .collect();
+    if let Some(waits) = state.wait_metrics() {
+        metrics.extend(["off-cpu", "idle"].map(|name| Metric::cost(name, Unit::Nanoseconds)));
+        [waits.cpu, waits.off_cpu]
+            .into_iter()
+            .for_each(|part| metrics[part.index()].part_of = Some(waits.wall));
     }
-    if state.end.is_none() {
-        lines.push("the trace has no end: the recording was cut short or is still running, so its last part is missing".into());
-    }
-    if state.has_later_kinds {
-        lines.push(
-            "the trace holds data that this release does not know and leaves out; use a newer Callgrove"
-                .into(),
-        );
-    }
-    lines
-}
-
-fn run_info(state: &State, size: u64) -> RunInfo {
-    let run = &state.run;
-    let words: Vec<_> = run.command.iter().map(|word| printable(word)).collect();
-    let events = run.events.iter().map(|event| EventInfo {
-        name: printable(event.name.as_bytes()),
-        period: event.period,
-        unit: event.unit,
-        user: event.user,
-        kernel: event.kernel,
-    });
-    RunInfo {
-        command: shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),
-        status: state.end.as_ref().and_then(|end| end.status),
-        host: printable(&run.host),
-        kernel: printable(&run.kernel),
-        arch: run.arch.name().to_owned(),
-        cpus: run.cpus,
-        started: run.start_real,
-        duration: state.last_time.saturating_sub(run.start),
-        events: events.collect(),
-        size,
-    }
+    metrics.push(Metric::cost("samples", Unit::Count));
+    metrics
 }

@@ -62,6 +62,7 @@ impl Piece {
             let in_exec = snapshot.words.is_empty()
                 && !snapshot.kernel.is_empty()
                 && code.site(snapshot.pc) == Site::Unknown;
+            let in_exec_of_program = in_exec && user != UserState::None;
             let user = if in_exec { UserState::None } else { user };
             if std::mem::replace(version, code.version) != code.version
                 || matches!(user, UserState::None | UserState::Compat)
@@ -69,6 +70,12 @@ impl Piece {
                 walker.forget();
             }
             let (mut node, partial) = match user {
+                // A kernel thread has no other frames.
+                UserState::None
+                    if code.version.is_none() && !snapshot.kernel.is_empty() && !in_exec_of_program =>
+                {
+                    (cct.root(Site::ThreadStart), None)
+                }
                 UserState::None => (cct.root(Site::Special(Special::Partial)), Some(Cause::NoUserStack)),
                 UserState::Compat => {
                     let (root, site) =

@@ -7,13 +7,18 @@ use std::sync::Arc;
 
 use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
 use callgrove_format::identity::{Digest, Identity, Stamp};
-use callgrove_format::record::{Backing, End, JitSymbol, KernelSymbol, Mapping, Original, Record, Run, Task};
+use callgrove_format::record::{
+    Backing, End, Event, JitSymbol, KernelSymbol, Mapping, Method, OffCpu, Original, Pause, Record, Run,
+    Share, Task, Trigger, Unentered, Unit, Waited,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::History;
 use super::spaces::{Content, Spaces};
+use super::waits::WaitMetrics;
 use crate::cct::{JitId, Thread, ThreadId};
 use crate::ids::{Id, Interner};
+use crate::metrics::MetricId;
 use crate::module::{Module, ModuleId, Search};
 use crate::text::printable;
 
@@ -25,6 +30,8 @@ pub struct Counts {
     pub ended: Vec<(u64, ThreadId, u64)>,
     pub lost: Vec<(u64, u64)>,
     pub throttled: u64,
+    pub method: Method,
+    pub share: Option<Share>,
 }
 
 impl Counts {
@@ -42,6 +49,10 @@ pub struct State {
     pub threads: Vec<Thread>,
     pub by_tid: History<ThreadId>,
     pub counts: Vec<Counts>,
+    /// By thread, as far as any has them.
+    pub waits: Vec<(Vec<Waited>, Vec<OffCpu>)>,
+    pub pauses: Vec<Pause>,
+    pub unentered: Vec<Unentered>,
     pub kernel_symbols: Vec<KernelSymbol>,
     pub jit_names: Interner<JitId, Vec<u8>>,
     /// The processes whose stacks the recorder was not allowed to read.
@@ -54,6 +65,7 @@ pub struct State {
     digests: FxHashMap<Stamp, Digest>,
     originals: FxHashMap<(Vec<u8>, Identity), Stamp>,
     vdso: Option<Vec<u8>>,
+    agent: Option<Vec<u8>>,
     /// They come from another thread than the mappings, and in no order.
     unplaced: Vec<JitSymbol>,
 }
@@ -107,6 +119,10 @@ impl State {
             digests: FxHashMap::default(),
             originals: FxHashMap::default(),
             vdso: None,
+            agent: None,
+            waits: Vec::new(),
+            pauses: Vec::new(),
+            unentered: Vec::new(),
             run,
         }
     }
@@ -167,6 +183,21 @@ impl State {
                     counts.totals.push((total.time, total.count));
                 }
             }
+            Record::Method(method) => self
+                .counts
+                .get_mut(usize::from(method.event))
+                .into_iter()
+                .for_each(|counts| counts.method = method),
+            Record::Share(share) => self
+                .counts
+                .get_mut(usize::from(share.event))
+                .into_iter()
+                .for_each(|counts| counts.share = Some(share)),
+            Record::Pause(pause) => self.pauses.push(pause),
+            Record::Waited(wait) => self.waits_of(wait.task, wait.time).0.push(wait),
+            Record::OffCpu(sums) => self.waits_of(sums.task, sums.time).1.push(sums),
+            Record::Unentered(program) => self.unentered.push(program),
+            Record::AgentImage(agent) => self.agent = Some(agent.image),
             Record::Vdso(vdso) => self.vdso = Some(vdso.image),
             Record::KernelSymbol(symbol) => self.kernel_symbols.push(symbol),
             Record::JitSymbol(symbol) => self.unplaced.push(symbol),
@@ -192,6 +223,31 @@ impl State {
 
     fn thread(&mut self, task: Task, time: u64) -> ThreadId {
         self.by_tid.at(task.tid, time).unwrap_or_else(|| self.begin_thread(task, time, Thread::default()))
+    }
+
+    fn waits_of(&mut self, task: Task, time: u64) -> &mut (Vec<Waited>, Vec<OffCpu>) {
+        self.last_time = self.last_time.max(time);
+        let thread = self.thread(task, time).index();
+        self.waits.resize_with(self.waits.len().max(thread + 1), Default::default);
+        &mut self.waits[thread]
+    }
+
+    /// The first event with a period in nanoseconds that samples running threads.
+    pub fn clock_event(&self) -> Option<usize> {
+        let is_clock = |(event, counts): (&Event, &Counts)| {
+            event.unit == Unit::Nanoseconds && counts.method.trigger != Trigger::Blocking
+        };
+        self.run.events.iter().zip(&self.counts).position(is_clock)
+    }
+
+    /// The metrics that follow the events', if `wall-time` was recorded.
+    pub fn wait_metrics(&self) -> Option<WaitMetrics> {
+        let wall = self.counts.iter().position(|counts| counts.method.trigger == Trigger::Blocking)?;
+        let cpu =
+            self.run.events.iter().position(|event| event.name == "cpu-time").filter(|&cpu| cpu != wall)?;
+        let [wall, cpu, off_cpu, idle] =
+            [wall, cpu, self.counts.len(), self.counts.len() + 1].map(MetricId::at);
+        Some(WaitMetrics { wall, cpu, off_cpu, idle })
     }
 
     fn map(&mut self, mapping: Mapping) {
@@ -234,6 +290,9 @@ impl State {
                     Module::new(path.clone(), identity.clone(), digest, self.run.arch, search.clone());
                 module.original = self.originals.get(&(path.clone(), identity.clone())).copied();
                 module
+            }
+            Backing::Agent => {
+                Module::embedded(Module::AGENT, self.agent.clone(), self.run.arch, search.clone())
             }
             _ => Module::embedded("[vdso]", self.vdso.clone(), self.run.arch, search.clone()),
         };

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::deep::{AnchorId, Anchors, Ballot};
 use super::samples::{Piece, Unwound};
 use super::state::State;
-use crate::cct::{Bundle, Cct, NodeId, Sample, Site, Special, Thread, ThreadId};
+use crate::cct::{Bundle, Cct, Sample, Site, Special, Thread, ThreadId};
 use crate::ids::Id;
 use crate::metrics::MetricId;
 use crate::quality::{Cause, Quality};
@@ -15,6 +15,8 @@ use crate::quality::{Cause, Quality};
 /// The profile so far.
 pub struct Accumulator<'a> {
     state: &'a State,
+    /// The metric that counts samples.
+    counter: MetricId,
     pub cct: Cct,
     pub bundles: Vec<Bundle>,
     pub quality: Quality,
@@ -29,9 +31,10 @@ pub struct Accumulator<'a> {
 }
 
 impl<'a> Accumulator<'a> {
-    pub fn new(state: &'a State, with_reads: bool) -> Self {
+    pub fn new(state: &'a State, counter: MetricId, with_reads: bool) -> Self {
         Self {
             state,
+            counter,
             cct: Cct::default(),
             bundles: state
                 .threads
@@ -56,14 +59,6 @@ impl<'a> Accumulator<'a> {
         })
     }
 
-    /// Charges `amount` of an event to a node.
-    pub fn charge(&mut self, thread: ThreadId, node: NodeId, event: usize, amount: u64) {
-        self.bundles[thread.index()].metrics.increment(node, MetricId::at(event), amount);
-        if event == 0 {
-            self.quality.total = self.quality.total.saturating_add(amount);
-        }
-    }
-
     pub fn merge(&mut self, piece: Piece) {
         let renumber = self.cct.absorb(&piece.cct);
         for mut sample in piece.samples {
@@ -73,6 +68,8 @@ impl<'a> Accumulator<'a> {
             match self
                 .anchors
                 .as_mut()
+                // A blocked thread's stack says nothing of where it runs.
+                .filter(|_| sample.weight > 0)
                 .and_then(|anchors| anchors.note(thread, sample.time, sample.sp, anchor))
             {
                 Some(anchor) => self.waiting.push((thread, anchor, sample)),
@@ -106,8 +103,9 @@ impl<'a> Accumulator<'a> {
 
     fn count(&mut self, thread: ThreadId, sample: &Unwound) {
         let event = usize::from(sample.event);
-        self.charge(thread, sample.node, event, sample.weight);
-        self.bundles[thread.index()].metrics.increment(sample.node, MetricId::at(self.sampled.len()), 1);
+        let metrics = &mut self.bundles[thread.index()].metrics;
+        metrics.increment(sample.node, MetricId::at(event), sample.weight);
+        metrics.increment(sample.node, self.counter, 1);
         if self.state.counts[event].total().is_some_and(|(until, _)| sample.time <= until) {
             let sampled = self.sampled[event].entry(thread).or_default();
             *sampled = sampled.saturating_add(sample.weight);

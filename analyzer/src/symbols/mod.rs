@@ -160,6 +160,8 @@ impl Symbols {
                 Site::Jit(name) => {
                     Some((demangle::jit(&jit[name]), Origin::User(symbols.add_text("[jit]".to_owned()))))
                 }
+                // The program has no such frames.
+                Site::Code(module, _) if modules[module.index()].is_agent() => None,
                 Site::Code(module, offset) => {
                     by_module[module.index()].push((offset, id));
                     None

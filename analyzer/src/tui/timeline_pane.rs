@@ -104,8 +104,7 @@ impl TimelinePane {
             );
         }
         if let Some(label) = self.sought.take().map(|instance| scope.label_of(instance)) {
-            let shows =
-                |cell: &Cell| matches!(*cell, Cell::Running(_, frame) if scope.label_of(frame) == label);
+            let shows = |cell: &Cell| cell.frame().is_some_and(|frame| scope.label_of(frame) == label);
             if let Some((lane, column)) =
                 lanes.clone().find_map(|lane| Some((lane, self.cells(lane).iter().position(shows)?)))
             {
@@ -126,7 +125,7 @@ impl TimelinePane {
     }
 
     pub fn selected_frame(&self, scope: &Scope) -> Option<InstanceId> {
-        let Cell::Running(_, frame) = self.selected_cell(scope)? else { return None };
+        let frame = self.selected_cell(scope)?.frame()?;
         Some(frame)
     }
 

@@ -93,6 +93,29 @@ pub fn follow<'a>(
     explore(arch, entry, code_at, starts_function, arrives).ok()??
 }
 
+/// How far above the stack pointer the frame pointer is at `pc`, in the function that begins at `entry`.
+/// If no path is found to `pc`, as behind a jump table, it is the distance that every other call has.
+pub fn frame_pointer_offset<'a>(
+    arch: Arch,
+    entry: u64,
+    pc: Pc,
+    code_at: &impl Fn(u64) -> &'a [u8],
+) -> Option<u64> {
+    let offset = |path: &Path| {
+        let [(base, sp), (same_base, fp)] = [path.sum(arch.sp() as u8, 0)?, path.sum(arch.fp() as u8, 0)?];
+        u64::try_from(fp.checked_sub(sp)?).ok().filter(|_| base == same_base)
+    };
+    let mut at_calls = Vec::new();
+    let arrives = |path: &Path, flow| {
+        at_calls.extend(matches!(flow, Flow::Call(_)).then(|| offset(path)));
+        (path.address == pc.value()).then(|| offset(path))
+    };
+    explore(arch, entry, code_at, &|_| false, arrives).ok()?.unwrap_or_else(|| {
+        at_calls.dedup();
+        if let [only] = at_calls[..] { only } else { None }
+    })
+}
+
 /// The step from a call in stripped code. `boundary` is any instruction before its function.
 ///
 /// The entry comes after an instruction that may not run on, but so do other blocks. Only from the
@@ -182,6 +205,17 @@ mod tests {
         for entry in [Some(6), None] {
             assert_eq!(frame_size(code, entry, 23), Some(Recipe::Sum(Base::Register(7), 32)));
         }
+    }
+
+    #[test]
+    fn the_frame_pointer_is_derived_only_in_a_frame_of_fixed_size() {
+        let offset = |code: &[u8]| {
+            let code_at = |at| code.get(at as usize..).unwrap_or_default();
+            frame_pointer_offset(Arch::X86_64, 0, Pc::Return(code.len() as u64), &code_at)
+        };
+        // push rbp; mov rbp, rsp; push rbx; sub rsp, 24 or rax; call 0
+        assert_eq!(offset(b"\x55\x48\x89\xe5\x53\x48\x83\xec\x18\xe8\xf2\xff\xff\xff"), Some(32));
+        assert_eq!(offset(b"\x55\x48\x89\xe5\x53\x48\x29\xc4\xe8\xf3\xff\xff\xff"), None);
     }
 
     #[test]

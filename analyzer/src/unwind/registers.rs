@@ -89,6 +89,17 @@ impl<'a> Registers<'a> {
         self.read(self.arch.fp() as u8).unwrap_or(0)
     }
 
+    /// Whether `step` goes by the frame pointer, and that is not known.
+    pub fn lacks_frame_pointer(&mut self, step: &Step) -> bool {
+        let fp = self.arch.fp() as u8;
+        matches!(step.cfa, Recipe::Sum(base, _) if base == Base::Register(fp)) && self.read(fp) == Ok(0)
+    }
+
+    /// Takes the frame pointer to be `offset` above the stack pointer. That depends on no frame below.
+    pub fn assume_frame_pointer(&mut self, offset: u64) {
+        self.general[self.arch.fp()] = (Place::Value(self.sp.wrapping_add(offset)), self.depth as u32 + 1);
+    }
+
     fn read_general(&mut self, register: u8) -> Result<u64, Cause> {
         let &(place, since) = self.general.get(usize::from(register)).ok_or(Cause::BadFrame)?;
         let value = match place {

@@ -49,6 +49,17 @@ impl Tables {
         self.cfi.entry(module, address).map(|entry| entry.extent())
     }
 
+    /// How far above the stack pointer the frame pointer is at `position`, if the function's prologue tells.
+    pub fn frame_pointer_offset(&self, module: &Module, position: Pc) -> Option<u64> {
+        let elf = module.binary()?;
+        let address = elf.address_of(FileOffset(position.within()))?;
+        let entry = self.function(module, address).map(|extent| extent.start);
+        let entry = entry.or_else(|| Some(module.symbols().find(module, address)?.start))?;
+        prologue::frame_pointer_offset(module.arch, entry.0, position.moved_to(address.0), &|at| {
+            elf.bytes_at(LinkAddress(at))
+        })
+    }
+
     fn compile(&self, module: &Module, position: Pc) -> Rule {
         let Some(elf) = module.binary() else { return Rule::Stop(Cause::MissingBinary) };
         let Some(address) = elf.address_of(FileOffset(position.within())) else {

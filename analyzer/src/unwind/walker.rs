@@ -9,7 +9,7 @@ use callgrove_format::arch::Arch;
 use callgrove_format::stack::Snapshot;
 
 use super::registers::{Registers, Use};
-use super::rule::{Pc, Rule, Trust};
+use super::rule::{Pc, Rule, Step, Trust};
 use crate::cct::{Cct, NodeId, Site, SiteId, Special};
 use crate::quality::Cause;
 
@@ -20,6 +20,11 @@ pub trait Code {
 
     /// False if the address is known not to be one that a call, or the kernel, would return to.
     fn follows_call(&self, return_address: u64) -> bool;
+
+    /// How far above its stack pointer the frame at `pc` has its frame pointer, if its code tells.
+    fn frame_pointer_offset(&mut self, _pc: Pc) -> Option<u64> {
+        None
+    }
 
     /// Whether a frame is known to lie between the one at `callee` and the one that it seems to return to.
     fn skips_caller(&mut self, _callee: Pc, _return_address: u64) -> bool {
@@ -201,7 +206,11 @@ impl Walker {
         };
         let inferred = step.trust != Trust::Table;
         let by_frame_pointer = step.trust == Trust::FramePointer;
-        let stepped = if *left_stack { Err(Cause::OtherStack) } else { registers.step(step) };
+        let mut stepped = if *left_stack { Err(Cause::OtherStack) } else { registers.step(step) };
+        if stepped == Err(Cause::BadFrame) && !inferred && registers.lacks_frame_pointer(step) {
+            let step = step.clone();
+            stepped = step_without_frame_pointer(registers, &step, code);
+        }
         if matches!(stepped, Err(Cause::TooDeep | Cause::OtherStack)) && !sp_is_bound {
             self.cut = Some(Cut { pc, site, slot: registers.pc_slot, sp, fp: registers.frame_pointer() });
         }
@@ -248,4 +257,16 @@ impl Walker {
         registers.uses.clear();
         same
     }
+}
+
+/// The kernel does not tell a blocked thread's frame pointer, so it is derived, and the result is checked.
+#[cold]
+fn step_without_frame_pointer(
+    registers: &mut Registers,
+    step: &Step,
+    code: &mut impl Code,
+) -> Result<(), Cause> {
+    registers.assume_frame_pointer(code.frame_pointer_offset(registers.pc).ok_or(Cause::NoFramePointer)?);
+    registers.step(step)?;
+    if code.follows_call(registers.pc.value()) { Ok(()) } else { Err(Cause::NoFramePointer) }
 }

@@ -96,6 +96,10 @@ pub fn each_cost(
     mut take: impl FnMut(NodeId, MetricId, u64),
 ) {
     let bundle = &profile.bundles[thread.index()];
+    let mut take = |node, metric, value| {
+        take(node, metric, value);
+        profile.metric(metric).part_of.into_iter().for_each(|whole| take(node, whole, value));
+    };
     let Some(time) = time else {
         return bundle.metrics.iter().for_each(|(node, metric, value)| take(node, metric, value));
     };
@@ -103,6 +107,13 @@ pub fn each_cost(
     for sample in bundle.samples_in(time) {
         take(sample.node, sample.metric, sample.weight);
         take(sample.node, counter, 1);
+    }
+    let later_waits = &bundle.waits[bundle.waits.partition_point(|wait| wait.time.end < time.start)..];
+    for span in later_waits.iter().take_while(|wait| wait.time.start < time.end).chain(&bundle.spread) {
+        Some(span.part_in(time))
+            .filter(|&part| part > 0)
+            .into_iter()
+            .for_each(|part| take(span.node, span.metric, part));
     }
     // Costs with no samples have no exact times. A thread's last moments are at its end, and the
     // rest is spread over its life as the whole run's unsampled time is.

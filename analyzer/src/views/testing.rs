@@ -9,7 +9,7 @@ use super::{Query, Scope, View};
 use crate::cct::{Bundle, Sample, Site, Thread};
 use crate::export::Format;
 use crate::ids::{Id, Interner};
-use crate::metrics::{Kind, Metric, MetricId};
+use crate::metrics::{Metric, MetricId};
 use crate::profile::Profile;
 use crate::sources::Sources;
 use crate::symbols::{Frame, Function, Link, Location, Origin, TextId};
@@ -27,7 +27,7 @@ pub type Script<'a> = (&'a str, u64, &'a [(&'a str, u64)]);
 /// Frames are separated by `/`. `+name` is inlined, `~name` is a part, `name@file` is static, and
 /// `name:7` is at line 7 of `app.c`. There is a sample for each millisecond, up to a thousand a path.
 pub fn threaded(threads: &[Script]) -> Profile {
-    let metric = |name: &str, unit| Metric { name: name.to_owned(), unit, kind: Kind::Cost };
+    let metric = Metric::cost;
     let metrics = vec![metric("cpu-time", Unit::Nanoseconds), metric("samples", Unit::Count)];
     let mut profile = Profile { metrics, ..Profile::default() };
     let [module, file] = ["app", "/src/app.c"].map(|text| profile.symbols.add_text(text.to_owned()));

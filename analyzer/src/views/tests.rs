@@ -131,7 +131,7 @@ fn unsampled_time_is_placed_where_the_counter_ran_ahead() {
 #[test]
 fn a_property_is_neither_summed_nor_included_in_callers() {
     let mut profile = threaded(&[("a", 0, &[("main/grid", 1)]), ("b", 0, &[("main/grid", 1)])]);
-    profile.metrics.push(Metric { name: "size".to_owned(), unit: Unit::Bytes, kind: Kind::Property });
+    profile.metrics.push(Metric { kind: Kind::Property, ..Metric::cost("size", Unit::Bytes) });
     let (grid, size) = (profile.cct.nodes().next_back().unwrap().0, MetricId::at(2));
     for bundle in &mut profile.bundles {
         bundle.metrics.set(grid, size, 100);

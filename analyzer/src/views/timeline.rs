@@ -25,6 +25,18 @@ pub enum Cell {
     Quiet(ThreadId),
     /// Its thread was mostly in this frame.
     Running(ThreadId, InstanceId),
+    /// Its thread was blocked in this frame.
+    Blocked(ThreadId, InstanceId),
+}
+
+impl Cell {
+    /// The frame that it shows.
+    pub fn frame(self) -> Option<InstanceId> {
+        match self {
+            Self::Running(_, frame) | Self::Blocked(_, frame) => Some(frame),
+            Self::NoThread | Self::Quiet(_) => None,
+        }
+    }
 }
 
 /// The lanes of a scope's threads.
@@ -82,9 +94,19 @@ impl Timeline {
             return Cell::NoThread;
         };
         let (samples, leaf) = (samples(thread), scope.leaves_of(thread));
+        let (waits, middle) = (&scope.profile.bundle(thread).waits, time.start.midpoint(time.end));
+        if let Some(wait) = waits
+            .get(waits.partition_point(|wait| wait.time.end <= middle))
+            .filter(|wait| wait.time.start <= middle)
+            && let Some(frame) = leaf(wait.node)
+        {
+            return Cell::Blocked(thread, at_depth(scope, frame, depth));
+        }
         let probes = samples.iter().step_by(samples.len().div_ceil(PROBES).max(1));
-        let frames: SmallVec<[_; PROBES]> =
-            probes.filter_map(|sample| Some(at_depth(scope, leaf(sample.node)?, depth))).collect();
+        let frames: SmallVec<[_; PROBES]> = probes
+            .filter(|sample| sample.weight > 0)
+            .filter_map(|sample| Some(at_depth(scope, leaf(sample.node)?, depth)))
+            .collect();
         let votes = |&frame: &InstanceId| {
             frames.iter().filter(|&&other| scope.label_of(other) == scope.label_of(frame)).count()
         };
@@ -93,7 +115,7 @@ impl Timeline {
             samples
                 .iter()
                 .step_by(samples.len().div_ceil(20 * PROBES).max(1))
-                .find_map(|sample| leaf(sample.node))
+                .find_map(|sample| leaf(sample.node).filter(|_| sample.weight > 0))
         };
         frames
             .iter()

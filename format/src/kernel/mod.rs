@@ -42,8 +42,11 @@ const FORK: u32 = 7;
 const READ: u32 = 8;
 const SAMPLE: u32 = 9;
 const MMAP2: u32 = 10;
+const SWITCH: u32 = 14;
 
 const MISC_COMM_EXEC: u16 = 1 << 13;
+const MISC_SWITCH_OUT: u16 = 1 << 13;
+const MISC_SWITCH_PREEMPTED: u16 = 1 << 14;
 const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 
 /// The parts of an event's attributes that shape its records. `sample_id_all` must be set.
@@ -103,6 +106,17 @@ pub struct RawMapping<'a> {
     pub path: &'a [u8],
 }
 
+/// What a thread is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// It has a CPU.
+    Running,
+    /// It wants one.
+    Preempted,
+    /// It is waiting for something else.
+    Blocked,
+}
+
 /// What a record says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the variants' comments cover their fields")]
@@ -119,6 +133,8 @@ pub enum Body<'a> {
     Exit { task: Task },
     /// The final count of an inherited event in `task`.
     Read { task: Task, count: u64 },
+    /// `task` got a CPU, or left it.
+    Switch { task: Task, to: Activity },
     /// The ring had no room for `count` records.
     Lost { count: u64 },
     /// The copy `stream` of an event was suspended (`on`) or resumed.
@@ -155,6 +171,12 @@ impl Layout {
         record.split_at_checked(record.len().checked_sub(length)?)
     }
 
+    /// The id of the event that wrote a record, which lies in the same place for every layout that has it.
+    pub fn identifier(record: &[u64]) -> Option<u64> {
+        let (&header, rest) = record.split_first()?;
+        if Header::parse(header).kind == SAMPLE { rest.first() } else { rest.last() }.copied()
+    }
+
     /// A record's time, without parsing the rest.
     pub fn time(&self, record: &[u64]) -> Option<u64> {
         use sample_type::*;
@@ -185,6 +207,14 @@ impl Layout {
                 if kind == FORK { Body::Fork { task, parent } } else { Body::Exit { task } }
             }
             READ => Body::Read { task: fields.task()?, count: fields.word()? },
+            SWITCH if self.has(sample_type::TID) => {
+                let to = match (misc & MISC_SWITCH_OUT, misc & MISC_SWITCH_PREEMPTED) {
+                    (0, _) => Activity::Running,
+                    (_, 0) => Activity::Blocked,
+                    _ => Activity::Preempted,
+                };
+                Body::Switch { task: Fields(trailer).task()?, to }
+            }
             LOST => Body::Lost { count: fields.words(2)?[1] },
             THROTTLE | UNTHROTTLE => Body::Throttle { stream: fields.words(3)?[2], on: kind == THROTTLE },
             _ => Body::Other,

@@ -1,5 +1,5 @@
 use super::sample_type::*;
-use super::{Abi, Body, KernelRecord, Layout, MappedFile, RawMapping};
+use super::{Abi, Activity, Body, KernelRecord, Layout, MappedFile, RawMapping};
 use crate::arch::Arch;
 use crate::record::Task;
 
@@ -40,6 +40,16 @@ fn a_sample_keeps_only_the_stack_that_was_copied() {
 fn every_truncation_of_a_sample_is_an_error() {
     let words = sample();
     assert!((0..words.len()).all(|length| LAYOUT.parse(&words[..length]).is_err()));
+}
+
+#[test]
+fn a_switch_tells_blocked_from_preempted() {
+    for (misc, to) in [(0, Activity::Running), (1 << 13, Activity::Blocked), (3 << 13, Activity::Preempted)] {
+        let words = record(14, misc, &[&[TASK_WORD, 9, 77]]);
+        let body = Body::Switch { task: TASK, to };
+        assert_eq!(LAYOUT.parse(&words), Ok(KernelRecord { time: 9, id: 77, body }));
+        assert_eq!(Layout::identifier(&words), Layout::identifier(&sample()));
+    }
 }
 
 #[test]

@@ -75,7 +75,8 @@ impl JitFile {
         };
         match &mut self.format {
             Format::PerfMap { folder, name, owner, last_line } => {
-                let not_before = if *position == 0 { clock.real(since) - FILE_CLOCK_LAG } else { 0 };
+                let not_before =
+                    if *position == 0 && since > 0 { clock.real(since) - FILE_CLOCK_LAG } else { 0 };
                 let Some(file) =
                     folder.as_ref().and_then(|folder| open_map(folder, name, *owner, not_before))
                 else {

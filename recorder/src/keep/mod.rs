@@ -9,7 +9,7 @@ mod store;
 use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 
-use callgrove_format::record::Vdso;
+use callgrove_format::record::{AgentImage, Vdso};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use follower::Follower;
 pub use jit::JitFile;
@@ -104,6 +104,7 @@ fn work(cache: &Cache, queue: &Receiver<Job>, chunks: ChunkSender) -> Option<Str
             Job::Binary(Wanted::Vdso) => {
                 outbox.extend(crate::machine::vdso_image().map(|image| Vdso { image }))
             }
+            Job::Binary(Wanted::Agent) => outbox.extend([AgentImage { image: crate::agent::IMAGE.to_vec() }]),
             Job::Binary(Wanted::File(found)) => outbox.extend(store.keep(found)),
             Job::KernelAddresses(addresses) => {
                 let symbols = kernel.get_or_insert_with(|| KernelSymbols::load(cache));
@@ -116,7 +117,7 @@ fn work(cache: &Cache, queue: &Receiver<Job>, chunks: ChunkSender) -> Option<Str
 }
 
 /// Makes `folder` if need be, for its owner alone, and a temporary file in it.
-fn private_file(folder: &std::path::Path) -> std::io::Result<tempfile::NamedTempFile> {
+pub fn private_file(folder: &std::path::Path) -> std::io::Result<tempfile::NamedTempFile> {
     use std::os::unix::fs::DirBuilderExt;
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     tempfile::NamedTempFile::new_in(folder)

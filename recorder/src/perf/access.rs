@@ -17,15 +17,15 @@ pub fn check_access(machine: &Machine, domain: Domain) -> Result<()> {
 }
 
 fn explain(error: &io::Error, paranoid: Option<i64>, kernel: bool) -> String {
-    let (what, needed) = if kernel { ("sampling the kernel", 1) } else { ("recording", 2) };
+    let (what, needed) = if kernel { ("sampling the kernel is", 1) } else { ("perf events are", 2) };
     match (error.raw_os_error(), paranoid) {
         (_, None) => format!("this kernel has no perf events ({error}); it needs CONFIG_PERF_EVENTS"),
         (Some(libc::EACCES | libc::EPERM), Some(level)) if level > needed => format!(
-            "{what} is not permitted: kernel.perf_event_paranoid is {level}, and must be {needed} or less. \
+            "{what} not permitted: kernel.perf_event_paranoid is {level}, and must be {needed} or less. \
              Run `sudo sysctl kernel.perf_event_paranoid={needed}`, or run rec as root"
         ),
         (Some(libc::EACCES | libc::EPERM | libc::ENOSYS), Some(level)) => format!(
-            "{what} is not permitted: kernel.perf_event_paranoid is {level}, which allows it, so a seccomp \
+            "{what} not permitted: kernel.perf_event_paranoid is {level}, which allows it, so a seccomp \
              filter or a security module refuses perf_event_open. Start a container with `--cap-add PERFMON`"
         ),
         _ => open_failure(error),
@@ -35,7 +35,10 @@ fn explain(error: &io::Error, paranoid: Option<i64>, kernel: bool) -> String {
 /// Explains a failure to open an event that this user has the right to.
 pub fn open_failure(error: &io::Error) -> String {
     let next = match error.raw_os_error() {
-        Some(libc::EMFILE) => "; rec needs five descriptors for each CPU, so raise `ulimit -n`",
+        Some(libc::EMFILE) => "; rec needs six or more descriptors for each CPU, so raise `ulimit -n`",
+        Some(libc::EACCES | libc::EPERM) => {
+            "; only root may record another user's process, or one that has changed its user"
+        }
         _ => "",
     };
     format!("cannot open a perf event: {error}{next}")

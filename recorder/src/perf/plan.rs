@@ -18,6 +18,15 @@ const LARGEST_TASK_RING: usize = 512 << 10;
 /// All rings together, even with no limit: zeroing them delays the start.
 const LARGEST_TOTAL: usize = 288 << 20;
 
+/// What the rings have to carry.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Demand {
+    /// About how many samples a busy CPU takes in a second.
+    pub rate: u64,
+    /// Whether switches are recorded.
+    pub switches: bool,
+}
+
 /// Sizes in bytes. Each ring is a power of two, and takes one more page for its header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Plan {
@@ -27,18 +36,21 @@ pub struct Plan {
     pub tasks: usize,
     /// Each CPU's ring of final counts.
     pub counts: usize,
+    /// Each CPU's ring of switches; zero for none.
+    pub switches: usize,
     /// The stack copy.
     pub window: u32,
 }
 
 impl Plan {
-    /// Every plan that fits in `budget`, best first, for samples `period` nanoseconds apart.
+    /// Every plan that fits in `budget`, best first.
     pub fn candidates(
         budget: Option<usize>,
         cpus: usize,
         page: usize,
-        period: u64,
+        demand: Demand,
     ) -> impl Iterator<Item = Self> {
+        let period = (1_000_000_000 / demand.rate.max(1)).max(1);
         let budget = budget.unwrap_or(usize::MAX).min(LARGEST_TOTAL);
         let ample = ((AMPLE_SPAN / period) as usize).max(LEAST_SAMPLES) << 16;
         let largest = ample.next_power_of_two().min(LARGEST_SAMPLE_RING);
@@ -50,11 +62,14 @@ impl Plan {
             let mut options =
                 halves((samples / 4).clamp(page, LARGEST_TASK_RING)).take_while(|&tasks| tasks >= least);
             let counts = |tasks: usize| (tasks / 2).max(page);
-            let tasks =
-                options.find(|&tasks| cpus * (samples + tasks + counts(tasks) + 3 * page) <= budget)?;
+            let switches = |tasks: usize| if demand.switches { tasks } else { 0 };
+            let pages = 3 + usize::from(demand.switches);
+            let tasks = options.find(|&tasks| {
+                cpus * (samples + tasks + counts(tasks) + switches(tasks) + pages * page) <= budget
+            })?;
             let held = LEAST_SAMPLES.max((LEAST_SPAN / period) as usize);
             let window = (samples / held).clamp(SMALLEST_WINDOW, FULL_WINDOW as usize) as u32 & !7;
-            Some(Self { samples, tasks, counts: counts(tasks), window })
+            Some(Self { samples, tasks, counts: counts(tasks), switches: switches(tasks), window })
         })
     }
 }
@@ -66,7 +81,14 @@ mod tests {
     const KIB: usize = 1024;
 
     fn best(memlock: usize, cpus: usize) -> (usize, u32) {
-        let plan = Plan::candidates(Some(516 * KIB * cpus + memlock), cpus, 4096, 1_000_000).next().unwrap();
+        let plan = Plan::candidates(
+            Some(516 * KIB * cpus + memlock),
+            cpus,
+            4096,
+            Demand { rate: 1000, switches: false },
+        )
+        .next()
+        .unwrap();
         (plan.samples, plan.window)
     }
 
@@ -84,8 +106,10 @@ mod tests {
     #[test]
     fn every_candidate_fits_its_budget() {
         for (budget, cpus, page) in [(64 * KIB, 2, 4096), (9 << 20, 2, 65_536), (140 << 20, 256, 4096)] {
-            let plans: Vec<_> = Plan::candidates(Some(budget), cpus, page, 100_000).collect();
-            let total = |plan: &Plan| cpus * (plan.samples + plan.tasks + plan.counts + 3 * page);
+            let plans: Vec<_> =
+                Plan::candidates(Some(budget), cpus, page, Demand { rate: 10_000, switches: true }).collect();
+            let total =
+                |plan: &Plan| cpus * (plan.samples + plan.tasks + plan.counts + plan.switches + 4 * page);
             assert!(!plans.is_empty() && plans.iter().all(|plan| total(plan) <= budget), "{plans:?}");
         }
     }

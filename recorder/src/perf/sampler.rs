@@ -1,88 +1,84 @@
-//! One event, sampled on every CPU and counted exactly beside that.
+//! Describes the kernel's events that sample one of a trace's events, and count it beside that.
 
-use std::io;
-
-use anyhow::{Context, Result, anyhow};
+use callgrove_format::arch::Arch;
 use callgrove_format::record::Event;
-use perf_event::{Builder, Counter, ReadFormat, SampleFlag};
+use perf_event::{Builder, ReadFormat, SampleFlag};
 
-use super::access::open_failure;
-use super::{Channel, LAYOUT, Rings, follow, open_with};
-use crate::source::{EventIndex, Reading};
+use super::open::{Request, Role};
+use crate::source::EventIndex;
 
-/// The open events behind one of a trace's events.
-pub struct Sampler {
-    index: EventIndex,
-    samplers: Vec<Counter>,
-    /// Unlike the samplers, these are never throttled.
-    counters: Vec<Counter>,
+/// When an event takes a sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// After this many occurrences.
+    Period(u64),
+    /// This many times a second.
+    Rate(u32),
 }
 
-impl Sampler {
-    /// `sampled` and `counted` say which of the kernel's events stand for `event`.
-    pub fn open(
-        rings: &mut Rings,
-        index: EventIndex,
-        event: &Event,
-        sampled: Builder,
-        counted: Builder,
-    ) -> Result<Self> {
-        Self::try_open(rings, index, event, sampled, counted).map_err(|error| anyhow!(open_failure(&error)))
-    }
+/// One of the kernel's events, to be sampled.
+#[derive(Clone)]
+pub struct Sampled(Request);
 
-    fn try_open(
-        rings: &mut Rings,
+impl Sampled {
+    /// `builder` names the kernel's event that stands for `event` on `cpus`, or on all.
+    pub fn new(
+        mut builder: Builder<'static>,
+        cpus: Option<Vec<usize>>,
         index: EventIndex,
         event: &Event,
-        mut sampled: Builder,
-        mut counted: Builder,
-    ) -> io::Result<Self> {
-        follow(&mut sampled)
-            .sample(SampleFlag::from_bits_retain(LAYOUT.sample_type))
-            .sample_period(event.period)
-            .sample_regs_user(LAYOUT.register_mask)
-            .sample_stack_user(rings.plan().window)
+        pace: Pace,
+    ) -> Self {
+        match pace {
+            // Asked for its period, a software event with a fixed one would sample every occurrence.
+            Pace::Period(period) => builder.sample_period(period),
+            Pace::Rate(rate) => builder.sample_frequency(rate.into()).sample(SampleFlag::PERIOD),
+        };
+        // A callchain is empty where the kernel is not sampled.
+        builder
+            .sample(SampleFlag::CALLCHAIN | SampleFlag::REGS_USER | SampleFlag::STACK_USER)
+            .sample_regs_user(Arch::HOST.perf_register_mask())
             .exclude_user(!event.user)
             .exclude_kernel(!event.kernel)
             .exclude_callchain_kernel(!event.kernel)
             .exclude_callchain_user(true);
-        follow(&mut counted).inherit_stat(true);
-        let (mut samplers, mut counters) = (Vec::new(), Vec::new());
-        for (channel, owner) in rings.channels() {
-            let (opened, list) = match channel {
-                Channel::Samples(cpu) => (
-                    open_with(sampled.one_cpu(cpu), |event| _ = event.read_format(ReadFormat::LOST))?,
-                    &mut samplers,
-                ),
-                // When it switches between related tasks the kernel swaps their events, and with them
-                // their progress towards a sample, so one is charged for the other's time. From 6.12 it
-                // does not if an event could put its count in a sample.
-                Channel::Counts(cpu) => (
-                    open_with(counted.one_cpu(cpu), |event| _ = event.sample(SampleFlag::READ))?,
-                    &mut counters,
-                ),
-                Channel::Tasks => continue,
-            };
-            rings.connect(&opened, owner, index)?;
-            list.push(opened);
-        }
-        Ok(Self { index, samplers, counters })
+        Self(Request { builder, role: Role::Sampler, event: Some(index), cpus })
     }
 
-    /// Enables, disables or resets all of the events and their heirs.
-    pub fn apply(&mut self, change: fn(&mut Counter) -> io::Result<()>) -> Result<()> {
-        self.samplers
-            .iter_mut()
-            .chain(&mut self.counters)
-            .try_for_each(change)
-            .context("cannot control a perf event")
+    /// Asks for the highest precision that the kernel accepts, and returns it.
+    pub fn sharpen(&mut self, accepts: impl Fn(&Builder) -> bool) -> u8 {
+        let builder = &mut self.0.builder;
+        let found = (1..=3).rev().find(|&precision| {
+            builder.attrs_mut().set_precise_ip(precision);
+            accepts(builder)
+        });
+        builder.attrs_mut().set_precise_ip(found.unwrap_or(0));
+        found.unwrap_or(0) as u8
     }
 
-    /// The count, and the samples lost, so far.
-    pub fn read(&mut self) -> Result<Reading> {
-        let count = self.counters.iter_mut().map(Counter::read).sum::<io::Result<_>>()?;
-        let lost =
-            self.samplers.iter_mut().map(|event| Ok(event.read_full()?.lost())).sum::<io::Result<_>>()?;
-        Ok(Reading { event: self.index, count, lost })
+    /// The event as it will be opened, but for its stack copy and its root.
+    pub fn builder(&mut self) -> &mut Builder<'static> {
+        &mut self.0.builder
+    }
+
+    /// The sampler, with stack copies of `window` bytes, and `counted` beside it if there is one.
+    pub fn with_counter(&self, window: u32, counted: Option<Builder<'static>>) -> Vec<Request> {
+        let mut sampler = self.0.clone();
+        sampler.builder.sample_stack_user(window);
+        let counter = counted.map(|mut builder| {
+            builder.inherit_stat(true);
+            Request { builder, role: Role::Counter, ..self.0.clone() }
+        });
+        counter.into_iter().chain([sampler]).collect()
+    }
+
+    /// The sampler as its own counter, as hardware has too few for two, and a stopwatch beside it.
+    pub fn with_stopwatch(&self, window: u32) -> Vec<Request> {
+        let mut sampler = Request { role: Role::SharedSampler, ..self.0.clone() };
+        let mut stopwatch =
+            Request { cpus: sampler.cpus.clone(), ..Request::dummy(Role::Stopwatch, sampler.event) };
+        sampler.builder.sample_stack_user(window).read_format(ReadFormat::TOTAL_TIME_RUNNING);
+        stopwatch.builder.read_format(ReadFormat::TOTAL_TIME_RUNNING);
+        vec![stopwatch, sampler]
     }
 }

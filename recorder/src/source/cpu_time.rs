@@ -1,30 +1,33 @@
-//! `cpu-time`: the kernel's software clock, which needs no PMU and weighs every sample the same.
+//! `cpu-time`: the kernel's software clock, which needs no PMU, or else the agent's timers.
 
-use anyhow::{Context, Result, bail};
-use callgrove_format::record::{Event, Unit};
-use perf_event::Builder;
+use anyhow::{Result, bail};
+use callgrove_format::record::{Event, Method, Trigger, Unit};
 use perf_event::events::Software;
+use perf_event::{Builder, Counter};
 
-use super::{Domain, EventIndex, EventSpec, Offer, Reading, Rings, SampleSource};
-use crate::machine::Machine;
-use crate::perf::{self, Sampler};
+use super::instruments::PerfEvents;
+use super::{Domain, EventIndex, EventSpec, Instruments, Needs, Reading, Root, SECOND, SampleSource, Setup};
+use crate::agent::Timers;
+use crate::events::Offer;
+use crate::machine::{Clock, Machine};
+use crate::perf::{self, Pace, Sampled};
+use crate::target::Target;
 
-const NAME: &str = "cpu-time";
-const SECOND: u64 = 1_000_000_000;
-const DEFAULT_FREQUENCY: u64 = 1000;
-/// The kernel's clock events never fire more often than every 10 µs.
-const HIGHEST_FREQUENCY: u64 = 100_000;
+pub const NAME: &str = "cpu-time";
 
 #[derive(Default)]
 pub struct CpuTime {
-    event: Option<(EventIndex, Event)>,
-    sampler: Option<Sampler>,
+    /// `None` if the agent samples.
+    sampled: Option<Sampled>,
+    counted: Option<Builder<'static>>,
+    perf: PerfEvents,
 }
 
-impl CpuTime {
-    fn sampler(&mut self) -> Result<&mut Sampler> {
-        self.sampler.as_mut().context("the cpu-time source is not initialised")
-    }
+/// What counts exactly beside a clock that is sampled for `target`.
+pub fn counter_for(target: &Target) -> Option<Builder<'static>> {
+    // The task clock counts time in the kernel even for a user who may not sample there. On a whole
+    // CPU it would count the idle time too.
+    (*target != Target::Machine).then(|| Builder::new(Software::TASK_CLOCK))
 }
 
 impl SampleSource for CpuTime {
@@ -32,75 +35,76 @@ impl SampleSource for CpuTime {
         NAME
     }
 
-    fn availability(&self, machine: &Machine) -> Result<()> {
-        perf::check_access(machine, Domain::User)
-    }
-
-    fn list(&self) -> Vec<Offer> {
-        vec![Offer { name: NAME, description: "time on a CPU" }]
+    fn list(&self, _: &Machine) -> Vec<Offer> {
+        vec![Offer { name: NAME.into(), source: "time", description: "time on a CPU".into(), reason: None }]
     }
 
     fn resolve(
         &mut self,
-        machine: &Machine,
+        setup: Setup,
         spec: &EventSpec,
-        frequency: Option<u32>,
         index: EventIndex,
-    ) -> Result<Option<Event>> {
+        needs: &mut Needs,
+    ) -> Result<Option<(Event, Method)>> {
         if spec.name != NAME {
             return Ok(None);
         }
-        let setting =
-            machine.setting("perf_event_max_sample_rate").map_or(u64::MAX, |rate| rate.max(1) as u64);
-        let highest = setting.min(HIGHEST_FREQUENCY);
-        let frequency = frequency.map_or(DEFAULT_FREQUENCY.min(highest), u64::from);
-        let period = spec.period.map_or(SECOND / frequency, u64::from);
-        if period < SECOND / highest {
-            bail!(
-                "the kernel takes at most {highest} samples a second (kernel.perf_event_max_sample_rate is \
-                 {setting}); use -F {highest} or less"
-            );
+        let period = setup.period(spec)?;
+        let mut event =
+            Event { name: NAME.to_owned(), unit: Unit::Nanoseconds, period, user: true, kernel: true };
+        let mut method = Method { event: index, ..Method::default() };
+        if setup.by_agent {
+            if spec.domain != Domain::Allowed {
+                bail!("the agent charges time in the kernel to the code that caused it; leave out :u and :k");
+            }
+            (event.period, method.trigger) = (period.max(Clock::tick()), Trigger::Timer);
+            needs.timers = Some(Timers { event: index, period });
+            return Ok(Some((event, method)));
         }
-        if period > 3600 * SECOND {
-            bail!("the period of cpu-time is in nanoseconds, and at most an hour; use a smaller one");
-        }
-        let kernel = match spec.domain {
+        perf::check_access(setup.machine, Domain::User)?;
+        event.user = spec.domain != Domain::Kernel;
+        event.kernel = match spec.domain {
             Domain::User => false,
-            Domain::Allowed => perf::check_access(machine, Domain::Kernel).is_ok(),
-            Domain::Kernel => perf::check_access(machine, Domain::Kernel).map(|()| true)?,
+            Domain::Allowed => perf::check_access(setup.machine, Domain::Kernel).is_ok(),
+            Domain::Kernel => perf::check_access(setup.machine, Domain::Kernel).map(|()| true)?,
         };
-        let user = spec.domain != Domain::Kernel;
-        let event = Event { name: NAME.to_owned(), unit: Unit::Nanoseconds, period, user, kernel };
-        self.event = Some((index, event.clone()));
-        Ok(Some(event))
+        let mut clock = Builder::new(Software::CPU_CLOCK);
+        clock.exclude_idle(true);
+        self.sampled = Some(Sampled::new(clock, None, index, &event, Pace::Period(period)));
+        self.counted = counter_for(setup.target);
+        self.perf.events.push(index);
+        needs.rings.get_or_insert_default().rate += SECOND.div_ceil(period);
+        Ok(Some((event, method)))
     }
 
-    fn init(&mut self, rings: &mut Rings) -> Result<()> {
-        if let Some((index, event)) = &self.event {
-            // The task clock counts time in the kernel even for a user who may not sample there.
-            let (sampled, counted) = (Builder::new(Software::CPU_CLOCK), Builder::new(Software::TASK_CLOCK));
-            self.sampler = Some(Sampler::open(rings, *index, event, sampled, counted)?);
+    fn init(&mut self, instruments: &mut Instruments) {
+        let requests = self
+            .sampled
+            .iter()
+            .flat_map(|sampled| sampled.with_counter(instruments.window(), self.counted.clone()));
+        self.perf.requests = requests.collect();
+    }
+
+    fn init_thread(&mut self, instruments: &mut Instruments, root: Root) -> Result<()> {
+        self.perf.open(instruments, root)
+    }
+
+    fn start(&mut self, instruments: &mut Instruments) -> Result<()> {
+        self.perf.switch(instruments, true)
+    }
+
+    fn read(&mut self, instruments: &mut Instruments) -> Result<Vec<Reading>> {
+        match &instruments.agent {
+            Some(agent) if self.sampled.is_none() => Ok(vec![agent.read_timers()]),
+            _ => self.perf.read(instruments),
         }
-        Ok(())
     }
 
-    fn start(&mut self) -> Result<()> {
-        self.sampler()?.apply(perf_event::Counter::enable)
+    fn reset(&mut self, instruments: &mut Instruments) -> Result<()> {
+        self.perf.apply(instruments, Counter::reset)
     }
 
-    fn read(&mut self) -> Result<Vec<Reading>> {
-        Ok(vec![self.sampler()?.read()?])
-    }
-
-    fn reset(&mut self) -> Result<()> {
-        self.sampler()?.apply(perf_event::Counter::reset)
-    }
-
-    fn stop(&mut self) -> Result<()> {
-        self.sampler()?.apply(perf_event::Counter::disable)
-    }
-
-    fn shut_down(&mut self) {
-        self.sampler = None;
+    fn stop(&mut self, instruments: &mut Instruments) -> Result<()> {
+        self.perf.switch(instruments, false)
     }
 }

@@ -44,8 +44,18 @@ impl Inheritance {
         Self { limits, descriptors, null: null(), _placeholders: placeholders }
     }
 
-    /// Starts the command. Call it before any thread is started: glibc takes over a signal then.
+    /// Starts the command.
     pub fn launch<'a>(&self, words: &[OsString], signals: &'a Signals) -> Result<Child<'a>, NotStarted> {
+        self.launch_with(words, signals, |mut command| command.spawn())
+    }
+
+    /// Has `spawn` start the command.
+    pub fn launch_with<'a>(
+        &self,
+        words: &[OsString],
+        signals: &'a Signals,
+        spawn: impl FnOnce(Command) -> io::Result<std::process::Child>,
+    ) -> Result<Child<'a>, NotStarted> {
         let (original, limits) = (signals.original, self.limits);
         let restore = move || {
             original.restore();
@@ -55,7 +65,7 @@ impl Inheritance {
         // SAFETY: `restore` only makes system calls; it neither allocates nor locks.
         unsafe { command.args(&words[1..]).pre_exec(restore) };
         let early: Vec<_> = signals.for_command(false).collect();
-        let started = command.spawn().map_err(|error| NotStarted { program: words[0].clone(), error })?;
+        let started = spawn(command).map_err(|error| NotStarted { program: words[0].clone(), error })?;
         let child = Child { pid: started.id() as libc::pid_t, signals, ended: None };
         early.into_iter().for_each(|signal| child.signal(signal));
         // Whoever waits for the command to close a pipe must not be kept waiting by our copy.

@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. With `perf::ring`, this is all of the recorder's `unsafe`.
+//! The system calls that have no safe wrapper. With the rings, this is all of the recorder's `unsafe`.
 
 pub mod launch;
 pub mod pfm;
@@ -32,6 +32,17 @@ pub fn map_cached(file: &std::fs::File) -> io::Result<Mmap> {
 pub fn into_descriptor(event: perf_event::Counter) -> OwnedFd {
     // SAFETY: `into_raw_fd` hands over ownership.
     unsafe { OwnedFd::from_raw_fd(event.into_raw_fd()) }
+}
+
+/// Gives the calling thread a table of descriptors of its own, where that is allowed.
+/// From then on, no descriptor may pass between it and another thread.
+pub fn unshare_descriptors() {
+    // SAFETY: it touches no memory. Containers refuse `unshare`, and kernels before 5.9 lack the other call.
+    unsafe {
+        if libc::unshare(libc::CLONE_FILES) != 0 {
+            libc::syscall(libc::SYS_close_range, u32::MAX, u32::MAX, libc::CLOSE_RANGE_UNSHARE);
+        }
+    }
 }
 
 /// Asks that the calling thread run soon after it wakes, in return for short turns. This needs no

@@ -23,6 +23,7 @@ use crate::machine::{Clock, Machine};
 /// Something that a stack passed through, and that the analyzer will need.
 pub enum Wanted {
     Vdso,
+    Agent,
     File(Found),
 }
 
@@ -66,6 +67,7 @@ impl Binary {
 pub struct Binaries {
     clock: Clock,
     vdso: Rc<Binary>,
+    agent: Rc<Binary>,
     mapped: FxHashMap<(Identity, Vec<u8>), Weak<Binary>>,
     /// Has one more reference for each binary that holds a descriptor.
     held: Rc<()>,
@@ -78,14 +80,16 @@ pub struct Binaries {
 
 impl Binaries {
     pub fn new(machine: &Machine) -> Self {
-        let vdso = Rc::new(Binary { unsent: Cell::new(Some(Wanted::Vdso)), ..Binary::default() });
+        let [vdso, agent] = [Wanted::Vdso, Wanted::Agent]
+            .map(|wanted| Rc::new(Binary { unsent: Cell::new(Some(wanted)), ..Binary::default() }));
         let (clock, limit) =
             (machine.clock, getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) as usize);
         // Half of what the rings and the events leave.
-        let most_held = limit.saturating_sub(5 * machine.cpus.len() + 32) / 2;
+        let most_held = limit.saturating_sub(8 * machine.cpus.len() + 32) / 2;
         Self {
             clock,
             vdso,
+            agent,
             mapped: FxHashMap::default(),
             held: Rc::new(()),
             most_held,
@@ -100,6 +104,9 @@ impl Binaries {
         // A 32-bit process has a vDSO of its own, which is not the one that we can save.
         if path == b"[vdso]" && raw.start > u32::MAX.into() {
             return (Backing::Vdso, Some(self.vdso.clone()));
+        }
+        if crate::agent::is_agent(path) {
+            return (Backing::Agent, Some(self.agent.clone()));
         }
         if raw.file == MappedFile::Inode(0) {
             return (Backing::Anonymous, None);

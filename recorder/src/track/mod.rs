@@ -8,7 +8,6 @@ mod regions;
 mod scrub;
 mod stacks;
 
-use std::fs;
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -16,6 +15,7 @@ pub use binaries::{Binaries, Found, Wanted, open_jitdump};
 use callgrove_format::address::{Address, FileOffset};
 use callgrove_format::kernel::RawMapping;
 use callgrove_format::record::{Backing, Mapping, Task};
+use callgrove_format::stack::MAX_WORDS;
 use code::CodeMap;
 pub use maps::parse_maps;
 use regions::Regions;
@@ -23,6 +23,14 @@ use rustc_hash::FxHashMap;
 pub use scrub::Filter;
 use stacks::Stacks;
 pub use stacks::{Extent, StackCopy};
+
+use crate::target;
+
+/// The nanoseconds between reads of a process's mappings start at this, and double up to so many times.
+const RESCAN_PAUSE: u64 = 10_000_000;
+const RESCAN_DOUBLINGS: u32 = 7;
+/// How many words are read of a blocked thread's stack whose top is not known.
+const UNKNOWN_STACK_WORDS: usize = 8192;
 
 #[derive(Default)]
 struct Process {
@@ -34,6 +42,19 @@ struct Process {
     /// The time of its fork, or of its last `exec`.
     started: u64,
     jit: Jit,
+    /// When its mappings may next be read for a sample in unknown memory, and how often they have been.
+    rescans: (u64, u32),
+}
+
+impl Process {
+    fn is_in_go(&self, pc: u64) -> bool {
+        self.code.find(pc).and_then(|(_, binary)| binary).is_some_and(|binary| binary.is_go)
+    }
+
+    fn stack_around(&self, tid: u32, sp: u64) -> Option<Range<u64>> {
+        let home = self.threads.get(&tid).map(|stacks| stacks.home.clone()).filter(|home| home.contains(&sp));
+        home.or_else(|| self.data.find(sp).map(|(range, ())| range))
+    }
 }
 
 /// Whether a stack has passed through anonymous code, and whether its names are being collected.
@@ -129,17 +150,48 @@ impl Tracker {
 
     /// Reads a process's threads and mappings from `/proc`, for when records of them were lost.
     pub fn rescan(&mut self, time: u64, pid: u32) -> Vec<Mapping> {
-        let tids = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        let threads =
-            tids.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, Stacks::default())));
-        self.processes.entry(pid).or_default().threads.extend(threads);
-        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-        parse_maps(&maps, pid).filter_map(|raw| self.map(time, &raw)).collect()
+        let threads = &mut self.processes.entry(pid).or_default().threads;
+        target::threads(pid).for_each(|task| _ = threads.entry(task.tid).or_default());
+        parse_maps(&target::maps(pid), pid).filter_map(|raw| self.map(time, &raw)).collect()
+    }
+
+    /// Whether a sample is in unknown code or on an unknown stack, and it is time to look again.
+    pub fn should_rescan(&mut self, time: u64, task: Task, pc: u64, sp: u64) -> bool {
+        let Some(process) = self.processes.get_mut(&task.pid) else { return false };
+        let (next, count) = process.rescans;
+        let due =
+            time >= next && (process.code.find(pc).is_none() || process.stack_around(task.tid, sp).is_none());
+        if due {
+            process.rescans = (time + (RESCAN_PAUSE << count.min(RESCAN_DOUBLINGS)), count + 1);
+        }
+        due
+    }
+
+    /// Notes the stack that a thread began on.
+    pub fn set_home(&mut self, task: Task, stack: Range<u64>) {
+        self.processes.entry(task.pid).or_default().threads.entry(task.tid).or_default().home = stack;
+    }
+
+    /// Whether a binary's code lies in a range.
+    pub fn has_binary(&self, pid: u32, start: u64, length: u64) -> bool {
+        self.processes
+            .get(&pid)
+            .is_some_and(|process| process.code.has_binary_in(&(start..start.saturating_add(length))))
+    }
+
+    /// How many words to read of a blocked thread's stack.
+    pub fn stack_words(&self, task: Task, pc: u64, sp: u64) -> usize {
+        // A goroutine's stack is a small part of its mapping.
+        let process = self.processes.get(&task.pid).filter(|process| !process.is_in_go(pc));
+        let stack = process.and_then(|process| process.stack_around(task.tid, sp));
+        stack.map_or(UNKNOWN_STACK_WORDS, |stack| ((stack.end - sp) as usize / 8).min(MAX_WORDS))
     }
 
     /// Says how far the stack of a sample goes, and gives the scrubber for it.
     pub fn survey(&mut self, task: Task, copy: &StackCopy) -> (Extent, Filter<'_>) {
-        let Process { code, data, threads, jit, .. } = self.processes.entry(task.pid).or_default();
+        let process = self.processes.entry(task.pid).or_default();
+        let in_go = self.binaries.has_go && process.is_in_go(copy.pc);
+        let Process { code, data, threads, jit, .. } = process;
         let stacks = threads.entry(task.tid).or_default();
         // An executable stack has passed for generated code until now.
         if code.may_contain(copy.sp)
@@ -149,8 +201,6 @@ impl Tracker {
             self.versions += 1;
             Rc::make_mut(code).remove(stack, self.versions);
         }
-        let in_go = self.binaries.has_go
-            && code.find(copy.pc).and_then(|(_, binary)| binary).is_some_and(|binary| binary.is_go);
         let extent = stacks.survey(copy, in_go, |address| data.find(address).map(|(range, ())| range));
         let own = copy.sp..stacks.top().unwrap_or(u64::MAX);
         (extent, Filter::new(code, own, stacks.others(), &mut self.binaries.wanted, &mut jit.met))

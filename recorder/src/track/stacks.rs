@@ -39,6 +39,8 @@ pub struct Extent {
 /// The stacks of one thread.
 #[derive(Default)]
 pub struct Stacks {
+    /// The stack that the thread began on, where the agent has told of it.
+    pub home: Range<u64>,
     /// The mapping or signal stack of the last sample. Unknown if the record of the mapping was lost.
     current: Option<Range<u64>>,
     /// The mapping that it was on before, as a coroutine's frames may point there.
@@ -57,6 +59,8 @@ impl Stacks {
         in_go: bool,
         mapping: impl Fn(u64) -> Option<Range<u64>>,
     ) -> Extent {
+        let home = self.home.clone();
+        let mapping = |address| if home.contains(&address) { Some(home.clone()) } else { mapping(address) };
         let (sp, own) = (copy.sp, mapping(copy.sp));
         let moved =
             self.current.as_ref().is_none_or(|current| own.as_ref().is_none_or(|own| own.end != current.end));

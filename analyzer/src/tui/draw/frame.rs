@@ -122,7 +122,7 @@ fn selection(app: &App) -> String {
         Pane::Timeline(pane) => {
             let thread = |thread| app.profile.bundle(thread).thread.label();
             let what = match pane.selected_cell(&app.scope) {
-                Some(Cell::Running(id, frame)) => {
+                Some(Cell::Running(id, frame) | Cell::Blocked(id, frame)) => {
                     format!("{}  {}", thread(id), app.scope.name(app.scope.label_of(frame)))
                 }
                 Some(Cell::Quiet(id)) => format!("{}  no samples", thread(id)),

@@ -36,7 +36,7 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
 
     let mut areas = IndexMap::<LabelId, usize>::new();
     for cell in lanes.clone().flat_map(|lane| pane.cells(lane)) {
-        if let Cell::Running(_, frame) = *cell {
+        if let Some(frame) = cell.frame() {
             *areas.entry(scope.label_of(frame)).or_default() += 1;
         }
     }
@@ -83,6 +83,14 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             match run[0] {
                 Cell::Running(_, frame) => spans
                     .extend(areas.get_index_of(&scope.label_of(frame)).map(|place| swatches[place].clone())),
+                Cell::Blocked(_, frame) => {
+                    spans.extend(areas.get_index_of(&scope.label_of(frame)).map(|place| {
+                        Span::styled(
+                            swatches[place].content.to_uppercase(),
+                            swatches[place].style.fg(Color::Reset).bg(Color::Reset),
+                        )
+                    }))
+                }
                 Cell::Quiet(_) => spans.push("·".into()),
                 Cell::NoThread => {
                     let text = if run.len() >= Timeline::NO_THREAD.len() { Timeline::NO_THREAD } else { "" };
@@ -108,7 +116,9 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
         [swatch.clone(), format!(" {:37.37} ", shown_name(app.full_names, scope.name(label))).into()]
     };
     let entries: Vec<_> = entries.map(entry).collect();
-    lines.push(Line::from("· no samples    blank: <no thread>").dim());
+    let has_waits = app.profile.metrics.iter().any(|metric| metric.part_of.is_some());
+    let blocked = if has_waits { "    capital, no colour: blocked there" } else { "" };
+    lines.push(Line::from(format!("· no samples    blank: <no thread>{blocked}")).dim());
     lines.extend(entries.chunks(per_line).take(room).map(|line| Line::from(line.concat())));
     put_lines(lines, area, buffer);
 }

@@ -3,7 +3,10 @@
 //! Times are nanoseconds of `CLOCK_MONOTONIC`. Text from the recorded machine is kept as bytes,
 //! since it need not be UTF-8. The order of fields and variants is part of the format.
 
+mod sources;
+
 use bincode::{Decode, Encode};
+pub use sources::{AgentImage, Method, OffCpu, Pause, Share, Trigger, Unentered, Waited};
 
 use crate::address::{Address, FileOffset};
 use crate::arch::Arch;
@@ -66,6 +69,13 @@ records! {
     14 => JitSymbol,
     15 => ReadRefused,
     16 => Original,
+    18 => Method,
+    19 => Share,
+    20 => Pause,
+    21 => Waited,
+    22 => OffCpu,
+    23 => AgentImage,
+    24 => Unentered,
 }
 
 /// What was recorded, where and how. It is repeated, so that one damaged chunk cannot take it.
@@ -77,7 +87,7 @@ pub struct Run {
     pub start: u64,
     /// The same instant in nanoseconds since 1970.
     pub start_real: u64,
-    /// The command and its arguments.
+    /// The command and its arguments. Empty if the whole machine was recorded.
     pub command: Vec<Vec<u8>>,
     /// The machine's name.
     pub host: Vec<u8>,
@@ -104,7 +114,7 @@ pub struct Event {
     pub name: String,
     /// What weights, counts and the period measure.
     pub unit: Unit,
-    /// How much of the event lies between two samples.
+    /// How much of the event lies between two samples; 0 if that varies, to keep a rate.
     pub period: u64,
     /// Whether user code is sampled.
     pub user: bool,
@@ -128,7 +138,7 @@ pub enum Unit {
 pub struct End {
     /// When.
     pub time: u64,
-    /// The command's exit status, as a shell reports it.
+    /// The command's exit status, as a shell reports it, if the recording lasted until then.
     pub status: Option<u8>,
     /// The CPU time that the kernel charged to the command and the children it waited for.
     pub charged_cpu_time: Option<u64>,
@@ -209,6 +219,8 @@ pub enum Backing {
         /// Which file was at that path.
         identity: Identity,
     },
+    /// The library that the recorder preloaded, whose image is in the [`AgentImage`] record.
+    Agent,
 }
 
 /// The kernel dropped records because a ring was full.

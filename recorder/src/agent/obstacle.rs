@@ -1,0 +1,86 @@
+//! Tells why the agent cannot enter a program.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Architecture, NativeEndian, Object, ReadCache, elf};
+use rustix::process::{getgid, getuid};
+
+/// The kernel follows `#!` this many times.
+const MOST_INTERPRETERS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    Static,
+    Privileged,
+    Foreign,
+}
+
+impl Obstacle {
+    /// Whether its loader would complain of the agent on stderr.
+    pub fn minds_preloading(self) -> bool {
+        self == Self::Foreign
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Static => "it is linked statically; link it dynamically, or record with perf events",
+            Self::Privileged => {
+                "it is setuid or setgid, or has capabilities; record a plain copy of it, or record as root"
+            }
+            Self::Foreign => {
+                "it is not a 64-bit program for this processor; build it as one, or record with perf events"
+            }
+        }
+    }
+}
+
+/// The file behind the program with this name or path, if something keeps the agent out of it.
+pub fn find(program: &[u8]) -> Option<(PathBuf, Obstacle)> {
+    let mut path = PathBuf::from(OsStr::from_bytes(program));
+    if !program.contains(&b'/') {
+        path = std::env::split_paths(&std::env::var_os("PATH")?)
+            .map(|folder| folder.join(&path))
+            .find(|path| path.is_file())?;
+    }
+    for _ in 0..=MOST_INTERPRETERS {
+        let mut start = [0; 256];
+        let file = File::open(path.is_file().then_some(&path)?).ok();
+        file.iter().for_each(|file| _ = file.read_at(&mut start, 0));
+        let Some(line) = start.strip_prefix(b"#!") else {
+            let obstacle =
+                if gains_privilege(&path) { Obstacle::Privileged } else { examine(file?, &start)? };
+            return Some((path, obstacle));
+        };
+        path = OsStr::from_bytes(line.split(|byte| b" \t\n\0".contains(byte)).find(|word| !word.is_empty())?)
+            .into();
+    }
+    None
+}
+
+fn gains_privilege(path: &Path) -> bool {
+    let Ok(metadata) = path.metadata() else { return false };
+    let has_capabilities = || rustix::fs::getxattr(path, "security.capability", &mut [0u8; 0]).is_ok();
+    (metadata.mode() & libc::S_ISUID != 0 && metadata.uid() != getuid().as_raw())
+        || (metadata.mode() & libc::S_ISGID != 0 && metadata.gid() != getgid().as_raw())
+        || (!getuid().is_root() && has_capabilities())
+}
+
+fn examine(file: File, start: &[u8]) -> Option<Obstacle> {
+    let host = if cfg!(target_arch = "x86_64") { Architecture::X86_64 } else { Architecture::Aarch64 };
+    let file = ReadCache::new(start.starts_with(b"\x7fELF").then_some(file)?);
+    let Some(program) =
+        ElfFile64::<NativeEndian, _>::parse(&file).ok().filter(|program| program.architecture() == host)
+    else {
+        return Some(Obstacle::Foreign);
+    };
+    let has_loader =
+        program.elf_program_headers().iter().any(|segment| segment.p_type(NativeEndian) == elf::PT_INTERP);
+    // The loader has no loader, and may be run as a program.
+    let is_loader = || program.elf_dynamic_symbol_table().len() > 8;
+    (!has_loader && !is_loader()).then_some(Obstacle::Static)
+}
