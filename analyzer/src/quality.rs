@@ -206,7 +206,7 @@ impl Quality {
                 }
                 Special::NotObserved | Special::Partial if self.by_agent => {
                     "the agent sees nothing of a program before it is loaded and after it exits, nor a thread \
-                     that it did not see start or that blocks SIGURG with a system call of its own"
+                     that it did not see start, that blocks SIGURG by itself or that runs only between the scheduler's ticks"
                 }
                 Special::NotObserved | Special::Partial => {
                     "no sample fires in process teardown, in a setuid program or on a paused virtual CPU, \

@@ -47,6 +47,8 @@ mod host {
         pub const PRLIMIT: usize = 302;
         pub const GETCPU: usize = 309;
         pub const PROCESS_VM_READV: usize = 310;
+        pub const SCHED_SETATTR: usize = 314;
+        pub const SCHED_GETATTR: usize = 315;
     }
 
     pub const ELF_MACHINE: u16 = 62;
@@ -148,6 +150,8 @@ mod host {
         pub const MADVISE: usize = 233;
         pub const PRLIMIT: usize = 261;
         pub const PROCESS_VM_READV: usize = 270;
+        pub const SCHED_SETATTR: usize = 274;
+        pub const SCHED_GETATTR: usize = 275;
     }
 
     pub const ELF_MACHINE: u16 = 183;

@@ -13,6 +13,7 @@ mod next;
 #[macro_use]
 mod sys;
 
+mod evasion;
 mod exec;
 mod link;
 mod mappings;

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::shared::{VARIABLE, kind};
 use crate::thread::{self, Thread};
-use crate::{exec, link, mappings, next, signal_stack, signals, sys};
+use crate::{evasion, exec, link, mappings, next, signal_stack, signals, sys};
 
 unsafe extern "C" {
     fn __cxa_atexit(function: extern "C" fn(*mut c_void), argument: usize, library: usize) -> c_int;
@@ -43,6 +43,7 @@ pub fn start() {
     }
     sys::keeping_errno(|| {
         real::look_up();
+        evasion::real::look_up();
         exec::real::look_up();
         mappings::real::look_up();
         signal_stack::real::look_up();

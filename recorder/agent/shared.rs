@@ -69,6 +69,8 @@ pub struct Settings {
     pub small_rings: u32,
     /// The nanoseconds of a thread's CPU time between its samples.
     pub timer_period: u64,
+    /// The nanoseconds between the scheduler's ticks.
+    pub tick: u64,
 }
 
 impl Settings {

@@ -91,6 +91,11 @@ pub fn thread_clock() -> u64 {
     read_clock(THREAD_CLOCK)
 }
 
+/// The thread's CPU time as the scheduler's ticks have found it: a whole tick for each that came while it ran.
+pub fn thread_ticks() -> u64 {
+    read_clock(-4_isize as usize)
+}
+
 pub fn thread_name() -> [u64; 2] {
     const PR_GET_NAME: usize = 16;
     let mut name = [0; 2];

@@ -43,6 +43,8 @@ pub struct Thread {
     handling: Cell<bool>,
     /// Whether the program believes that it has blocked the agent's signal.
     pub blocks_signal: Cell<bool>,
+    /// How often it has read a CPU clock since that was last looked into; the most, once that is settled.
+    pub clock_reads: Cell<u8>,
     pub ring: Cell<usize>,
     name: Cell<[u64; 2]>,
     pub stack: Stack,

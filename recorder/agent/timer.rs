@@ -13,14 +13,15 @@ use crate::{link, stack, sys};
 
 /// The value that tells the timers' signals from the program's own.
 pub const MARK: usize = usize::from_le_bytes(*b"callgrov");
-/// A signal that is this many nanoseconds late has been held back.
-const LATE: u64 = 25_000_000;
+/// By chance a thread may run for this many ticks' time and meet none. A sample does not stand for more.
+const LATE: u64 = 8;
 
 pub struct Timer {
     /// The kernel's id, plus one.
     id: Cell<c_int>,
-    /// The thread's clock at the last sample.
+    /// The thread's clock at the last sample, and its ticks.
     last: Cell<u64>,
+    ticks: Cell<u64>,
 }
 
 impl Timer {
@@ -37,7 +38,13 @@ impl Timer {
 
     pub fn resume(&self, clock: u64) {
         self.last.set(clock);
-        self.set(period());
+        self.ticks.set(sys::thread_ticks());
+        self.set(link::shared().map_or(0, |shared| shared.header().settings.timer_period));
+    }
+
+    /// The CPU time since the last sample.
+    pub fn unsampled(&self, clock: u64) -> u64 {
+        clock.saturating_sub(self.last.get())
     }
 
     pub fn suspend(&self) {
@@ -56,17 +63,17 @@ impl Timer {
     }
 }
 
-fn period() -> u64 {
-    link::shared().map_or(0, |shared| shared.header().settings.timer_period)
-}
-
 /// Takes a sample of the code that the signal interrupted.
 pub fn fire(thread: &Thread, context: &Context) {
     let Some(shared) = link::shared() else { return thread.timer.delete() };
-    let clock = sys::thread_clock();
-    let weight = clock.saturating_sub(thread.timer.last.replace(clock));
+    let (timer, settings) = (&thread.timer, &shared.header().settings);
+    let (clock, ticks) = (sys::thread_clock(), sys::thread_ticks());
+    // A long system call meets its ticks. A thread that runs only between them has been elsewhere unseen.
+    let met = ticks.saturating_sub(timer.ticks.replace(ticks)).max(settings.timer_period);
+    let weight = timer.unsampled(clock).min(met + LATE * settings.tick);
+    timer.last.set(clock);
     // The time for which the signal was blocked was not spent in the code that unblocks it.
-    if weight > period() + LATE && context.follows_unblocking() {
+    if weight > settings.timer_period + LATE * settings.tick && context.follows_unblocking() {
         return;
     }
     let taken = thread.handle(|| {

@@ -55,7 +55,7 @@ pub struct Options {
     pub paused: bool,
 
     /// What samples time
-    #[arg(long, value_enum, default_value = "auto")]
+    #[arg(long, value_enum, env = "CALLGROVE_SAMPLER", default_value = "auto")]
     pub sampler: Sampler,
 
     /// Samples per second of CPU time [default: 1000]

@@ -6,6 +6,8 @@
 #[macro_use]
 mod support;
 
+mod agent;
+mod control;
 mod debug_files;
 mod debuginfod;
 mod deep;
@@ -17,8 +19,10 @@ mod layouts;
 mod names;
 mod outputs;
 mod released;
+mod sampled_events;
 mod store;
 mod terminal;
 mod totals;
 mod transparency;
 mod views;
+mod waits;

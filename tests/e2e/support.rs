@@ -31,11 +31,18 @@ macro_rules! needs {
     };
 }
 
-/// A [`Lab`] in which recording works, or else the end of the test.
-macro_rules! lab {
+/// A [`Lab`] with a C compiler, or else the end of the test.
+macro_rules! plain_lab {
     () => {{
         needs!("cc");
-        let lab = crate::support::Lab::new();
+        crate::support::Lab::new()
+    }};
+}
+
+/// A [`Lab`] in which perf events work too, or else the end of the test.
+macro_rules! lab {
+    () => {{
+        let lab = plain_lab!();
         skip_unless!(lab.can_record(), "this user may not open perf events");
         lab
     }};

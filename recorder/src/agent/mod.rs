@@ -93,7 +93,12 @@ impl Agent {
     /// With `tracks`, no other source tells of tasks and mappings.
     pub(crate) fn new(machine: &Machine, cache: &Cache, timers: Timers, tracks: bool) -> Result<Self> {
         let small_rings = (2 * machine.cpus.len() as u32).max(8);
-        let settings = Settings { recorder: std::process::id(), small_rings, timer_period: timers.period };
+        let settings = Settings {
+            recorder: std::process::id(),
+            small_rings,
+            timer_period: timers.period,
+            tick: Clock::tick(),
+        };
         let memory = Memory::new(settings).context("cannot make memory to share with the agent")?;
         let library = Library::place(cache).context("cannot unpack the agent")?;
         let (heads, feed) = (vec![0; memory.shared.rings()], Feed::new(timers.event, tracks));
