@@ -62,8 +62,14 @@ unsafe extern "C" fn clock_gettime(clock: c_int, time: *mut c_void) -> c_int {
     if matches!(clock, ..0 | 2 | 3) {
         note_read();
     }
-    // SAFETY: the program's arguments go to the real function.
-    unsafe { real::clock_gettime(clock, time) }
+    // SAFETY: the program's arguments go to the real function, or to the kernel.
+    unsafe {
+        if real::clock_gettime::NEXT.is_known() {
+            real::clock_gettime(clock, time)
+        } else {
+            sys::as_c_result(kernel!(CLOCK_GETTIME, clock, time)) as c_int
+        }
+    }
 }
 
 #[unsafe(no_mangle)]

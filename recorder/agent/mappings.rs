@@ -184,10 +184,7 @@ unsafe extern "C" fn mmap(
         if real::mmap::NEXT.is_known() {
             real::mmap(start, length, rights, flags, file, offset) as usize
         } else {
-            // An allocator is starting, and to look the function up might call it.
-            kernel!(MMAP, start, length, rights, flags, file, offset)
-                .map_err(|error| *sys::errno() = error)
-                .unwrap_or(FAILED)
+            sys::as_c_result(kernel!(MMAP, start, length, rights, flags, file, offset))
         }
     };
     if start != FAILED && rights & PROT_EXEC != 0 && link::shared().is_some() {

@@ -49,6 +49,7 @@ impl Next {
         Self { name, address: AtomicPtr::new(null_mut()) }
     }
 
+    /// Until then an allocator may be starting, and to look up a function that it uses might call it.
     pub fn is_known(&self) -> bool {
         !self.address.load(Relaxed).is_null()
     }

@@ -42,6 +42,11 @@ pub fn errno() -> &'static mut c_int {
     unsafe { &mut *__errno_location() }
 }
 
+/// A system call's result as the C library gives it.
+pub fn as_c_result(result: Result<usize, c_int>) -> usize {
+    result.map_err(|error| *errno() = error).unwrap_or(usize::MAX)
+}
+
 /// Does `work` without changing `errno`.
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     let (saved, result) = (*errno(), work());
