@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use callgrove_format::record::Unit;
+use callgrove_format::record::{System, Unit};
 
 use crate::cct::{Bundle, Cct, ThreadId};
 use crate::ids::Id;
@@ -109,6 +109,8 @@ pub struct RunInfo {
     pub arch: String,
     /// Its number of CPUs.
     pub cpus: u32,
+    /// Its hardware, and what the user could record on it, where the trace says.
+    pub system: Option<System>,
     /// When recording began, in nanoseconds since 1970.
     pub started: u64,
     /// How long it lasted, in nanoseconds.

@@ -11,6 +11,8 @@ pub mod identity;
 pub mod kernel;
 pub mod record;
 pub mod stack;
+pub mod system;
+pub mod text;
 mod wire;
 
 pub use wire::Malformed;

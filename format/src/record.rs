@@ -8,6 +8,7 @@ use bincode::{Decode, Encode};
 use crate::address::{Address, FileOffset};
 use crate::arch::Arch;
 use crate::identity::{Digest, Identity, Stamp};
+pub use crate::system::System;
 use crate::wire::{self, Malformed};
 
 macro_rules! records {
@@ -66,6 +67,7 @@ records! {
     14 => JitSymbol,
     15 => ReadRefused,
     16 => Original,
+    17 => System,
 }
 
 /// What was recorded, where and how. It is repeated, so that one damaged chunk cannot take it.

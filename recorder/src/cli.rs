@@ -6,9 +6,12 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::Parser;
 
+use crate::events::{Catalog, Offer};
+use crate::machine::Machine;
+use crate::modes::Modes;
 use crate::report::say;
 use crate::session;
-use crate::source::EventSpec;
+use crate::source::{Domain, EventSpec};
 use crate::sys::launch::{Inheritance, NotStarted};
 
 /// The exit status for a failure of `rec` itself.
@@ -18,6 +21,8 @@ const EXAMPLES: &str = "\
 Examples:
   rec -- ./app --size 100        record to out.trace, then run `analyze`
   rec -F 10000 -o fast.trace -- ./app
+  rec --stat -- ./app            count events instead of sampling them
+  rec --list                     the events of this machine
 
 rec exits with the command's status: 128+N if signal N ended it, 126 if it cannot be executed,
 127 if it is not found. 125 is a failure of rec itself.";
@@ -28,6 +33,7 @@ rec exits with the command's status: 128+N if signal N ended it, 126 if it canno
 pub struct Options {
     /// The trace to write; an existing file becomes FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "out.trace")]
+    #[arg(default_value_if("stat", "true", crate::stat::STDERR))]
     pub output: PathBuf,
 
     /// Samples per second of CPU time [default: 1000]
@@ -36,6 +42,7 @@ pub struct Options {
 
     /// What to sample: only user (:u) or kernel (:k) code, every PERIOD nanoseconds
     #[arg(short, long = "event", value_name = "EVENT[:u|:k][@PERIOD]", default_value = "cpu-time")]
+    #[arg(default_value_if("stat", "true", None))]
     pub events: Vec<EventSpec>,
 
     /// The most that cached copies of recorded binaries may take; 0 keeps none
@@ -46,8 +53,11 @@ pub struct Options {
     #[arg(long)]
     pub no_stack_reads: bool,
 
+    #[command(flatten)]
+    pub modes: Modes,
+
     /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present_any = ["list", "system"], trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 }
 
@@ -60,9 +70,25 @@ pub fn main() -> u8 {
             return if message.use_stderr() { OWN_FAILURE } else { 0 };
         }
     };
-    let outcome = session::record(&options, &Inheritance::take_over());
+    let outcome = if let Some(pattern) = &options.modes.list {
+        offers().and_then(|offers| crate::list::show(offers, pattern.as_deref(), options.modes.json))
+    } else if options.modes.system {
+        crate::system::show(options.modes.json)
+    } else if options.modes.stat {
+        crate::stat::run(&options, &Inheritance::take_over())
+    } else {
+        session::record(&options, &Inheritance::take_over())
+    };
     outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));
         error.downcast_ref().map_or(OWN_FAILURE, NotStarted::status)
     })
+}
+
+/// Everything that `-e` takes.
+fn offers() -> anyhow::Result<Vec<Offer>> {
+    let machine = Machine::probe()?;
+    let reason = crate::perf::check_access(&machine, Domain::User).err().map(|error| error.to_string());
+    let own = Offer { name: "cpu-time".into(), source: "time", description: "time on a CPU".into(), reason };
+    Ok([vec![own], Catalog::new().offers(&machine)].concat())
 }

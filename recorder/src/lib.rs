@@ -6,19 +6,24 @@
 //! `keep` saves what will not exist later.
 
 mod cli;
+pub mod count;
 mod deep;
 mod drain;
 pub mod events;
 mod finals;
 mod keep;
+mod list;
 pub mod machine;
+mod modes;
 mod output;
 mod perf;
 mod report;
 mod session;
 pub mod source;
+mod stat;
 mod sys;
 mod sysfs;
+mod system;
 mod track;
 mod writer;
 

@@ -6,6 +6,7 @@
 #[macro_use]
 mod support;
 
+mod counting;
 mod debug_files;
 mod debuginfod;
 mod deep;
@@ -14,6 +15,7 @@ mod foreign;
 mod frames;
 mod jit;
 mod layouts;
+mod listing;
 mod names;
 mod outputs;
 mod released;

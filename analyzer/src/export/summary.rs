@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytesize::ByteSize;
-use callgrove_format::record::Unit;
+use callgrove_format::record::{System, Unit};
 use serde_json::json;
 
 use crate::profile::Profile;
@@ -49,6 +49,7 @@ pub fn lines(profile: &Profile) -> Vec<(&'static str, String)> {
             ),
         ),
     ];
+    lines.extend(info.system.iter().flat_map(System::lines));
     for event in &info.events {
         let domain = match (event.user, event.kernel) {
             (true, true) => "user and kernel",
@@ -115,6 +116,7 @@ pub fn write_json(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         "processes": processes,
         "threads": threads,
         "machine": {"host": info.host, "kernel": info.kernel, "arch": info.arch, "cpus": info.cpus},
+        "system": info.system,
         "events": events.collect::<Vec<_>>(),
         "size": info.size,
         "nodes": profile.cct.nodes().len(),

@@ -230,6 +230,7 @@ fn run_info(state: &State, size: u64) -> RunInfo {
         kernel: printable(&run.kernel),
         arch: run.arch.name().to_owned(),
         cpus: run.cpus,
+        system: state.system.clone(),
         started: run.start_real,
         duration: state.last_time.saturating_sub(run.start),
         events: events.collect(),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
 use callgrove_format::identity::{Digest, Identity, Stamp};
 use callgrove_format::record::{Backing, End, JitSymbol, KernelSymbol, Mapping, Original, Record, Run, Task};
+use callgrove_format::system::System;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::History;
@@ -37,6 +38,7 @@ impl Counts {
 pub struct State {
     pub run: Run,
     pub end: Option<End>,
+    pub system: Option<System>,
     pub last_time: u64,
     pub spaces: Spaces,
     pub threads: Vec<Thread>,
@@ -91,6 +93,7 @@ impl State {
     fn new(run: Run) -> Self {
         Self {
             end: None,
+            system: None,
             last_time: run.start,
             spaces: Spaces::default(),
             threads: Vec::new(),
@@ -167,6 +170,7 @@ impl State {
                     counts.totals.push((total.time, total.count));
                 }
             }
+            Record::System(system) => self.system = Some(system),
             Record::Vdso(vdso) => self.vdso = Some(vdso.image),
             Record::KernelSymbol(symbol) => self.kernel_symbols.push(symbol),
             Record::JitSymbol(symbol) => self.unplaced.push(symbol),

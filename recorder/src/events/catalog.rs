@@ -105,7 +105,7 @@ impl Catalog {
             kind::SOFTWARE => vec![Encoding::new(kind, config)],
             _ => self.on_each_core(kind, config, |pmu| pmu.generic(kind, config)),
         };
-        generic.event(name, encodings)
+        KernelEvent { generic: generic.names.first().cloned(), ..generic.event(name, encodings) }
     }
 
     fn preset(&self, name: &str, found: Match) -> Result<Option<KernelEvent>> {

@@ -11,6 +11,10 @@ mod pmu;
 mod probe;
 mod suggest;
 mod terms;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
 mod tracepoints;
 mod vendor;
 
@@ -19,6 +23,7 @@ pub use offers::Offer;
 use perf_event::Builder;
 use perf_event::events::Raw;
 pub use probe::check_whole_machine;
+pub(crate) use probe::refusal;
 pub use suggest::unknown_event;
 
 /// The kernel's fixed numbers for `perf_event_attr.type`. Other PMUs get theirs at boot.
@@ -95,6 +100,8 @@ pub struct KernelEvent {
     pub machine_wide: bool,
     /// What a count stands for, if not an occurrence.
     pub scale: Option<Scale>,
+    /// The usual name of the generic event that it is on every CPU, as `cycles` is for `PAPI_TOT_CYC`.
+    pub generic: Option<String>,
     /// Whether it occurs only in kernel mode, so that it would be zero for user code.
     kernel_only: bool,
     address: bool,
@@ -112,6 +119,7 @@ impl KernelEvent {
             encodings,
             machine_wide: false,
             scale: None,
+            generic: None,
             kernel_only: false,
             address: false,
         }

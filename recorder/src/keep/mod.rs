@@ -99,6 +99,8 @@ fn work(cache: &Cache, queue: &Receiver<Job>, chunks: ChunkSender) -> Option<Str
     // Copying a large binary should take the CPU from neither the program nor the drain.
     let _ = rustix::process::nice(10);
     let (mut store, mut kernel, mut outbox) = (Store::new(cache), None, Outbox::new(chunks));
+    outbox.extend(crate::system::describe().ok());
+    outbox.send();
     for job in queue {
         match job {
             Job::Binary(Wanted::Vdso) => {

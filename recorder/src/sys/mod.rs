@@ -3,6 +3,7 @@
 pub mod launch;
 pub mod pfm;
 pub mod signals;
+pub mod usage;
 pub mod user;
 
 use std::io;
@@ -56,4 +57,10 @@ pub fn read_memory(tid: u32, address: u64, words: &mut [u64]) -> io::Result<usiz
     // SAFETY: the kernel writes only within `words`, and checks the other process's addresses itself.
     let read = unsafe { libc::process_vm_readv(tid as libc::pid_t, &local, 1, &remote, 1, 0) };
     usize::try_from(read).map(|bytes| bytes / 8).map_err(|_| io::Error::last_os_error())
+}
+
+/// Makes writing to a closed pipe an error instead of the end. Commands would inherit this.
+pub fn ignore_closed_pipes() {
+    // SAFETY: no handler is installed.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
 }

@@ -1,0 +1,109 @@
+//! `rec --stat`: counts a run's events with an [`EventSet`], and reports them.
+
+mod ratios;
+mod report;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use report::Report;
+
+use crate::cli::Options;
+use crate::count::{EventSet, Scope};
+use crate::output::Output;
+use crate::report::say;
+use crate::source::EventSpec;
+use crate::sys::launch::Inheritance;
+use crate::sys::signals::Signals;
+use crate::sys::usage::Usage;
+use crate::sys::user::Invoker;
+
+/// As the output, this is written through the descriptor, and so in order with the command's own messages.
+pub const STDERR: &str = "/dev/stderr";
+
+/// What is counted without `-e`, as far as the machine allows.
+const USUAL: [&str; 8] = [
+    "cpu-time",
+    "page-faults",
+    "context-switches",
+    "cpu-migrations",
+    "cycles",
+    "instructions",
+    "branches",
+    "branch-misses",
+];
+/// What every report has, as far as the machine allows, and its name in JSON.
+const TIMES: [(&str, &str); 4] = [
+    ("wall-time", "wall_time"),
+    ("cpu-time", "cpu_time"),
+    ("cpu-time:u", "user_time"),
+    ("cpu-time:k", "system_time"),
+];
+
+/// Counts the command's events, and returns the status to exit with.
+pub fn run(options: &Options, inheritance: &Inheritance) -> Result<u8> {
+    let (mut events, chosen) = choose(&options.events, Scope::Commands)?;
+    let cannot_write = |error| {
+        anyhow!(
+            "cannot write the counts to {}: {error}; choose another place with -o",
+            options.output.display()
+        )
+    };
+    let output = (options.output != Path::new(STDERR))
+        .then(|| Output::create(&options.output, Invoker::find().as_ref()))
+        .transpose()
+        .map_err(cannot_write)?;
+    let signals = Signals::take_over().context("cannot set up signal handling")?;
+
+    let earlier_peak = Usage::of_children().peak_memory;
+    events.start()?;
+    let status = inheritance.launch(&options.command, &signals)?.wait()?.status;
+    events.stop()?;
+    let peak = Usage::of_children().peak_memory;
+
+    let words =
+        options.command.iter().map(|word| String::from_utf8_lossy(word.as_bytes())).collect::<Vec<_>>();
+    let report = Report {
+        subject: shlex::try_join(words.iter().map(|word| &word[..])).unwrap_or_default(),
+        status: Some(status),
+        counts: events.read()?,
+        chosen,
+        // A shell that becomes `rec` by `exec` hands down the peak of its earlier children.
+        peak_memory: (peak > earlier_peak).then_some(peak),
+    };
+    let text = if options.modes.json { report.json() } else { report.text() };
+    deliver(&text, output).map_err(cannot_write)?;
+    Ok(status)
+}
+
+/// The set, and how many events at its front were chosen. The rest are there for their [`TIMES`].
+fn choose(specs: &[EventSpec], scope: Scope) -> Result<(EventSet, usize)> {
+    let mut events = EventSet::empty(scope)?;
+    specs.iter().try_for_each(|spec| events.add_spec(spec))?;
+    let mut chosen = specs.len();
+    if let ([], [first, others @ ..]) = (specs, USUAL) {
+        // Whatever refuses the first refuses them all.
+        events.add(first)?;
+        chosen = 1 + others.into_iter().filter(|name| events.add(name).is_ok()).count();
+    }
+    for (name, _) in TIMES {
+        let _ = events.add(name);
+    }
+    Ok((events, chosen))
+}
+
+fn deliver(text: &str, output: Option<(Output, File)>) -> io::Result<()> {
+    let Some((output, mut file)) = output else {
+        // As with any message, a closed stderr is no reason to fail.
+        let _ = io::stderr().write_all(text.as_bytes());
+        return Ok(());
+    };
+    file.write_all(text.as_bytes())?;
+    if let (path, Some(error)) = output.place() {
+        say(format_args!("the counts are in {}, since their own name is taken: {error}", path.display()));
+    }
+    Ok(())
+}
