@@ -2,17 +2,18 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::Parser;
 
-use crate::events::{Catalog, Offer};
 use crate::machine::Machine;
 use crate::modes::Modes;
 use crate::report::say;
 use crate::session;
-use crate::source::{Domain, EventSpec};
+use crate::source::{EventSpec, Registry, Sampler};
 use crate::sys::launch::{Inheritance, NotStarted};
+use crate::target::Target;
 
 /// The exit status for a failure of `rec` itself.
 pub const OWN_FAILURE: u8 = 125;
@@ -21,6 +22,8 @@ const EXAMPLES: &str = "\
 Examples:
   rec -- ./app --size 100        record to out.trace, then run `analyze`
   rec -F 10000 -o fast.trace -- ./app
+  rec -e wall-time -- ./app      where it waits, too
+  rec -p 1234 -d 10s             attach to a running process
   rec --stat -- ./app            count events instead of sampling them
   rec --list                     the events of this machine
 
@@ -36,11 +39,35 @@ pub struct Options {
     #[arg(default_value_if("stat", "true", crate::stat::STDERR))]
     pub output: PathBuf,
 
+    /// Attach to running processes
+    #[arg(short, long = "pid", value_name = "PID[,PID]", value_delimiter = ',')]
+    pub pids: Vec<u32>,
+
+    /// Record the whole machine, which needs privilege
+    #[arg(short, long, conflicts_with = "pids")]
+    pub all: bool,
+
+    /// End the recording after this long, such as 10s or 500ms
+    #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
+    pub duration: Option<Duration>,
+
+    /// Begin to record only after this long
+    #[arg(short = 'D', long, value_name = "TIME", value_parser = parse_duration)]
+    pub delay: Option<Duration>,
+
+    /// Begin paused; `kill -RTMIN+1` makes rec resume, and `kill -RTMIN` pause
+    #[arg(long, conflicts_with = "delay")]
+    pub paused: bool,
+
+    /// What samples time
+    #[arg(long, value_enum, default_value = "auto")]
+    pub sampler: Sampler,
+
     /// Samples per second of CPU time [default: 1000]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
     pub frequency: Option<u32>,
 
-    /// What to sample: only user (:u) or kernel (:k) code, every PERIOD nanoseconds
+    /// What to sample: only user (:u) or kernel (:k) code, every PERIOD occurrences or nanoseconds; see --list
     #[arg(short, long = "event", value_name = "EVENT[:u|:k][@PERIOD]", default_value = "cpu-time")]
     #[arg(default_value_if("stat", "true", None))]
     pub events: Vec<EventSpec>,
@@ -57,8 +84,28 @@ pub struct Options {
     pub modes: Modes,
 
     /// The command and its arguments
-    #[arg(required_unless_present_any = ["list", "system"], trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present_any = ["pids", "all", "list", "system"], trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+impl Options {
+    /// Whose events are wanted. Beside `-p` or `-a`, a command only says for how long.
+    pub fn target(&self) -> anyhow::Result<Target> {
+        match self.pids[..] {
+            _ if self.all => Ok(Target::Machine),
+            [] => Ok(Target::Command),
+            _ => Target::processes(&self.pids),
+        }
+    }
+
+    pub fn starts_paused(&self) -> bool {
+        self.paused || self.delay.is_some()
+    }
+}
+
+/// A bare number is in seconds.
+fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(&if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() })
 }
 
 /// Runs `rec` with the process's arguments, and returns its exit status.
@@ -71,7 +118,9 @@ pub fn main() -> u8 {
         }
     };
     let outcome = if let Some(pattern) = &options.modes.list {
-        offers().and_then(|offers| crate::list::show(offers, pattern.as_deref(), options.modes.json))
+        Machine::probe().and_then(|machine| {
+            crate::list::show(Registry::offers(&machine), pattern.as_deref(), options.modes.json)
+        })
     } else if options.modes.system {
         crate::system::show(options.modes.json)
     } else if options.modes.stat {
@@ -83,12 +132,4 @@ pub fn main() -> u8 {
         say(format_args!("{error:#}"));
         error.downcast_ref().map_or(OWN_FAILURE, NotStarted::status)
     })
-}
-
-/// Everything that `-e` takes.
-fn offers() -> anyhow::Result<Vec<Offer>> {
-    let machine = Machine::probe()?;
-    let reason = crate::perf::check_access(&machine, Domain::User).err().map(|error| error.to_string());
-    let own = Offer { name: "cpu-time".into(), source: "time", description: "time on a CPU".into(), reason };
-    Ok([vec![own], Catalog::new().offers(&machine)].concat())
 }

@@ -8,10 +8,10 @@ use clap::{ArgGroup, Args};
 /// The options that choose one of them.
 #[derive(Debug, Args)]
 #[command(group(ArgGroup::new("mode").args(["stat", "list", "system"])))]
-#[command(group(ArgGroup::new("question").args(["list", "system"]).conflicts_with_all(["command", "output", "events"])))]
+#[command(group(ArgGroup::new("question").args(["list", "system"]).conflicts_with_all(["command", "output", "events", "pids", "all"])))]
 pub struct Modes {
     /// Count the events exactly, and report on stderr or to -o FILE; no trace is written
-    #[arg(long, conflicts_with_all = ["frequency", "no_stack_reads"])]
+    #[arg(long, conflicts_with_all = ["frequency", "no_stack_reads", "sampler"])]
     pub stat: bool,
 
     /// List the events, or those whose names contain PATTERN, and why any is unavailable

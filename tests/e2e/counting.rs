@@ -86,7 +86,8 @@ fn counts_agree_with_perf_stat_around_the_same_run() {
     skip_unless!(lab.can("perf stat -e page-faults true"), "perf does not run on this kernel");
     lab.compile("cc", "faults.c", "");
     lab.build_with("cc", "bakery.c", "-o bakery");
-    let perf = "perf stat -x, -o perf.csv -e page-faults -e task-clock --";
+    // perf would take a bare `rec` for its own `stat record`.
+    let perf = "perf stat -x, -o perf.csv -e page-faults -e task-clock env";
     let ours = &stat(&lab, perf, "-- sh -c './app 25000; ./bakery; ./bakery'")["counts"];
     let csv = fs::read_to_string(lab.path("perf.csv")).unwrap();
     let theirs = |event: &str| -> f64 {

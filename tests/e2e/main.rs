@@ -7,6 +7,7 @@
 mod support;
 
 mod counting;
+mod counting_live;
 mod debug_files;
 mod debuginfod;
 mod deep;

@@ -10,7 +10,6 @@ use super::Scope;
 use super::tally::Tally;
 use crate::events::{Encoding, KernelEvent};
 use crate::machine::Machine;
-use crate::sysfs;
 
 /// How often to try for a moment in which the processes start no thread.
 const ATTEMPTS: usize = 4;
@@ -24,8 +23,10 @@ struct Cell {
 
 pub struct Counters {
     kinds: Vec<Vec<Cell>>,
-    /// Whether `exec` starts them. The copies that this thread holds must then stay off.
-    by_exec: bool,
+    /// Present if `exec` starts the counters; the copies that this thread holds then stay off. These events
+    /// are not inherited, which keeps the kernel from swapping this thread's events with a child's. That
+    /// child's `exec` would use up the originals, and later commands would go uncounted.
+    anchors: Option<Vec<Cell>>,
 }
 
 #[derive(Clone, Copy)]
@@ -47,7 +48,9 @@ impl Counters {
         let open = |tasks: &[Who]| {
             let kinds =
                 event.encodings.iter().map(|encoding| open_kind(encoding, user, kernel, tasks, machine));
-            Ok(Self { kinds: kinds.collect::<Result<_>>()?, by_exec: matches!(tasks, [Who::Heirs]) })
+            let anchor = || open_kind(&event.encodings[0], user, kernel, &[Who::Caller], machine);
+            let anchors = matches!(tasks, [Who::Heirs]).then(anchor).transpose()?;
+            Ok(Self { kinds: kinds.collect::<Result<_>>()?, anchors })
         };
         let pids = match scope {
             _ if event.machine_wide => return open(&[Who::Everyone]),
@@ -70,7 +73,7 @@ impl Counters {
 
     /// Each stay is timed within its counter's time, so that switching is not taken for multiplexing.
     pub fn switch(&mut self, on: bool) -> io::Result<()> {
-        if self.by_exec {
+        if self.anchors.is_some() {
             return Ok(());
         }
         self.kinds.iter_mut().flatten().try_for_each(|Cell { counter, stay }| {
@@ -91,8 +94,8 @@ impl Counters {
 }
 
 fn threads(pids: &[u32]) -> Vec<i32> {
-    let names = pids.iter().flat_map(|pid| sysfs::names(format!("/proc/{pid}/task")));
-    let mut tids: Vec<_> = names.filter_map(|name| name.parse().ok()).collect();
+    let tasks = pids.iter().copied().flat_map(crate::target::threads);
+    let mut tids: Vec<_> = tasks.map(|task| task.tid as i32).collect();
     tids.sort_unstable();
     tids.dedup();
     tids

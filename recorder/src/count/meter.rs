@@ -7,9 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::account::Account;
 use super::counters::Counters;
 use super::tally::{Tally, estimate};
-use super::{Count, Origin, Scope, Unit};
-use crate::events::{Catalog, Class, KernelEvent, check_whole_machine, refusal, unknown_event};
-use crate::machine::Machine;
+use super::{Count, EventSet, Origin, Scope, Unit};
+use crate::events::{Class, KernelEvent, check_whole_machine, refusal, unknown_event};
 use crate::source::{Domain, EventSpec};
 
 const CPU_TIME: &str = "cpu-time";
@@ -34,13 +33,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn open(
-        name: String,
-        spec: &EventSpec,
-        scope: &Scope,
-        machine: &Machine,
-        catalog: &Catalog,
-    ) -> Result<Self> {
+    pub fn open(name: String, spec: &EventSpec, set: &EventSet) -> Result<Self> {
         let mut about = Count {
             name,
             value: None,
@@ -57,11 +50,11 @@ impl Meter {
             ensure!(spec.domain == Domain::Allowed, "elapsed time is not split by :u or :k; write wall-time");
             Source::Wall(Instant::now())
         } else {
-            let known = || [catalog.names(), vec![CPU_TIME.to_owned(), WALL_TIME.to_owned()]].concat();
-            let event = catalog.resolve(if spec.name == CPU_TIME { "task-clock" } else { &spec.name })?;
+            let known = || [set.catalog.names(), vec![CPU_TIME.to_owned(), WALL_TIME.to_owned()]].concat();
+            let event = set.catalog.resolve(if spec.name == CPU_TIME { "task-clock" } else { &spec.name })?;
             let mut event = event.ok_or_else(|| unknown_event(&spec.name, &known()))?;
             event.name.clone_from(&spec.name);
-            choose(&event, spec.domain, scope, machine, &mut about)?
+            choose(&event, spec.domain, set, &mut about)?
         };
         Ok(Self { about, source, total: Vec::new(), since: None })
     }
@@ -105,13 +98,8 @@ impl Meter {
 }
 
 /// Prefers a perf event, unless the kernel's own accounts have more of what was asked for.
-fn choose(
-    event: &KernelEvent,
-    domain: Domain,
-    scope: &Scope,
-    machine: &Machine,
-    about: &mut Count,
-) -> Result<Source> {
+fn choose(event: &KernelEvent, domain: Domain, set: &EventSet, about: &mut Count) -> Result<Source> {
+    let EventSet { scope, machine, .. } = set;
     let is_clock = event.class == Class::Clock;
     about.unit = if is_clock { Unit::Nanoseconds } else { Unit::Count };
     (about.generic, about.scale) = (event.generic.clone(), event.scale.clone());
@@ -127,7 +115,8 @@ fn choose(
         Err(_) => false,
     };
     let account = event.generic.as_ref().and_then(|generic| Account::find(generic, domain, scope));
-    if let Some(account) = account.filter(|_| !is_whole) {
+    let can_follow = |account: &Account| !set.in_mid_run || account.origin != Origin::Rusage;
+    if let Some(account) = account.filter(|account| !is_whole && can_follow(account)) {
         about.origin = account.origin;
         return Ok(Source::Account(account));
     }

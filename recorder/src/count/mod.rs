@@ -92,6 +92,8 @@ pub struct EventSet {
     machine: Machine,
     catalog: Catalog,
     meters: Vec<Meter>,
+    /// Whether it may start or stop while a command runs, which rusage cannot follow.
+    pub(crate) in_mid_run: bool,
     _one_thread: PhantomData<*const ()>,
 }
 
@@ -106,7 +108,17 @@ impl EventSet {
     /// A stopped set with no events yet.
     pub fn empty(scope: Scope) -> Result<Self> {
         let machine = Machine::probe()?;
-        Ok(Self { scope, machine, catalog: Catalog::new(), meters: Vec::new(), _one_thread: PhantomData })
+        if let Scope::Processes(pids) = &scope {
+            crate::target::Target::processes(pids)?;
+        }
+        Ok(Self {
+            scope,
+            machine,
+            in_mid_run: false,
+            catalog: Catalog::new(),
+            meters: Vec::new(),
+            _one_thread: PhantomData,
+        })
     }
 
     /// Adds an event, which counts from the next [`Self::start`]. If it cannot be had, the error says
@@ -126,7 +138,7 @@ impl EventSet {
             self.meters.iter().all(|meter| meter.name() != name),
             "the event {name:?} is given twice; give it once"
         );
-        self.meters.push(Meter::open(name, spec, &self.scope, &self.machine, &self.catalog)?);
+        self.meters.push(Meter::open(name, spec, self)?);
         Ok(())
     }
 

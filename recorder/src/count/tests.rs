@@ -1,5 +1,7 @@
 //! Regions whose page faults are known, since each touches fresh pages.
 
+use std::process::Command;
+
 use memmap2::{Advice, MmapMut};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -84,20 +86,32 @@ fn time_on_another_kind_of_core_is_not_taken_for_multiplexing() {
     for (name, cpu) in ["large", "small"].into_iter().zip(&cpus) {
         tree.pmu(name, &format!("type 1;cpus {cpu}"), "event config:0-7", "misses event=2");
     }
-    let mut set = EventSet { catalog: tree.catalog(), ..EventSet::empty(Scope::Thread).unwrap() };
-    ["misses:u", "large/misses/:u", "small/misses/:u"].iter().try_for_each(|name| set.add(name)).unwrap();
-    set.start().unwrap();
-    for (&cpu, pages) in cpus.iter().zip([1000, 3000]) {
-        let mut only = CpuSet::new();
-        only.set(cpu);
-        sched_setaffinity(None, &only).unwrap();
-        touch(pages);
-    }
-    set.stop().unwrap();
-    for (count, pages) in set.read().unwrap().iter().zip([4000, 1000, 3000]) {
+    let count = |scope, work: &dyn Fn(usize)| {
+        let mut set = EventSet { catalog: tree.catalog(), ..EventSet::empty(scope).unwrap() };
+        ["misses:u", "large/misses/:u", "small/misses/:u"].iter().try_for_each(|name| set.add(name)).unwrap();
+        set.start().unwrap();
+        for (&cpu, amount) in cpus.iter().zip([1, 3]) {
+            let mut only = CpuSet::new();
+            only.set(cpu);
+            sched_setaffinity(None, &only).unwrap();
+            work(amount);
+        }
+        set.stop().unwrap();
+        let counts = set.read().unwrap();
+        assert!(counts.iter().all(|count| count.running > 0.99), "{counts:?}");
+        counts
+    };
+    for (count, pages) in count(Scope::Thread, &|amount| touch(1000 * amount)).iter().zip([4000, 1000, 3000])
+    {
         assert_faults(count, pages);
-        assert!(count.running > 0.99, "{count:?}");
     }
+    let run = |times| (0..times).for_each(|_| assert!(Command::new("true").status().unwrap().success()));
+    let values: Vec<_> =
+        count(Scope::Commands, &run).iter().map(|count| count.value.unwrap() as f64).collect();
+    assert!(
+        (values[0] / values[1] - 4.0).abs() < 1.0 && (values[2] / values[1] - 3.0).abs() < 1.0,
+        "{values:?}"
+    );
 }
 
 #[test]

@@ -40,16 +40,6 @@ impl KernelEvent {
         self.probe(machine, domain).with_context(|| refusal(&self.name))
     }
 
-    /// As [`Self::check`], for an event that must also be able to trigger a task's samples.
-    pub fn check_sampling(&self, machine: &Machine, domain: Domain) -> Result<bool> {
-        let kernel = self.check(machine, domain)?;
-        let samples = |encoding| self.trial(encoding, domain, kernel).sample_period(1 << 24).build().is_ok();
-        if self.machine_wide || self.class == Class::Hardware && !self.encodings.iter().all(samples) {
-            bail!("{}: its PMU counts, but cannot sample a task; use rec --stat", refusal(&self.name));
-        }
-        Ok(kernel)
-    }
-
     fn probe(&self, machine: &Machine, domain: Domain) -> Result<bool> {
         check_access(machine, Domain::User)?;
         if self.machine_wide {

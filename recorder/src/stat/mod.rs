@@ -1,25 +1,26 @@
 //! `rec --stat`: counts a run's events with an [`EventSet`], and reports them.
 
+mod follow;
 mod ratios;
 mod report;
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
+use follow::follow;
 use report::Report;
 
 use crate::cli::Options;
 use crate::count::{EventSet, Scope};
 use crate::output::Output;
 use crate::report::say;
-use crate::source::EventSpec;
 use crate::sys::launch::Inheritance;
 use crate::sys::signals::Signals;
 use crate::sys::usage::Usage;
 use crate::sys::user::Invoker;
+use crate::target::Target;
 
 /// As the output, this is written through the descriptor, and so in order with the command's own messages.
 pub const STDERR: &str = "/dev/stderr";
@@ -43,9 +44,10 @@ const TIMES: [(&str, &str); 4] = [
     ("cpu-time:k", "system_time"),
 ];
 
-/// Counts the command's events, and returns the status to exit with.
+/// Counts the target's events, and returns the status to exit with.
 pub fn run(options: &Options, inheritance: &Inheritance) -> Result<u8> {
-    let (mut events, chosen) = choose(&options.events, Scope::Commands)?;
+    let target = options.target()?;
+    let (mut events, chosen) = choose(options, &target)?;
     let cannot_write = |error| {
         anyhow!(
             "cannot write the counts to {}: {error}; choose another place with -o",
@@ -59,29 +61,53 @@ pub fn run(options: &Options, inheritance: &Inheritance) -> Result<u8> {
     let signals = Signals::take_over().context("cannot set up signal handling")?;
 
     let earlier_peak = Usage::of_children().peak_memory;
-    events.start()?;
-    let status = inheritance.launch(&options.command, &signals)?.wait()?.status;
-    events.stop()?;
-    let peak = Usage::of_children().peak_memory;
+    if !options.starts_paused() {
+        events.start()?;
+    }
+    let launch = (!options.command.is_empty()).then(|| inheritance.launch(&options.command, &signals));
+    let mut child = launch.transpose()?;
+    let followed = follow(options, &target, &mut events, chosen, child.as_mut(), &signals);
+    // Whatever became of the counting, the command runs to its end.
+    let status = child.map(|mut child| child.wait()).transpose()?.map(|ended| ended.status);
+    followed?;
 
-    let words =
-        options.command.iter().map(|word| String::from_utf8_lossy(word.as_bytes())).collect::<Vec<_>>();
+    // A shell that becomes `rec` by `exec` hands down the peak of its earlier children.
+    let peak = Some(Usage::of_children().peak_memory).filter(|&peak| peak > earlier_peak);
+    let is_command = target == Target::Command;
     let report = Report {
-        subject: shlex::try_join(words.iter().map(|word| &word[..])).unwrap_or_default(),
-        status: Some(status),
+        subject: subject(options, &target),
+        status: status.filter(|_| is_command),
         counts: events.read()?,
         chosen,
-        // A shell that becomes `rec` by `exec` hands down the peak of its earlier children.
-        peak_memory: (peak > earlier_peak).then_some(peak),
+        peak_memory: peak.filter(|_| is_command),
     };
     let text = if options.modes.json { report.json() } else { report.text() };
     deliver(&text, output).map_err(cannot_write)?;
-    Ok(status)
+    Ok(status.unwrap_or(0))
+}
+
+fn subject(options: &Options, target: &Target) -> String {
+    match target {
+        Target::Command => {
+            let words: Vec<_> = options.command.iter().map(|word| word.to_string_lossy()).collect();
+            shlex::try_join(words.iter().map(|word| &word[..])).unwrap_or_default()
+        }
+        Target::Processes(pids) => {
+            format!("pid {}", Vec::from_iter(pids.iter().map(u32::to_string)).join(","))
+        }
+        Target::Machine => "the whole machine".to_owned(),
+    }
 }
 
 /// The set, and how many events at its front were chosen. The rest are there for their [`TIMES`].
-fn choose(specs: &[EventSpec], scope: Scope) -> Result<(EventSet, usize)> {
-    let mut events = EventSet::empty(scope)?;
+fn choose(options: &Options, target: &Target) -> Result<(EventSet, usize)> {
+    let mut events = EventSet::empty(match target {
+        Target::Command => Scope::Commands,
+        Target::Processes(pids) => Scope::Processes(pids.clone()),
+        Target::Machine => Scope::Machine,
+    })?;
+    events.in_mid_run = options.starts_paused() || options.duration.is_some();
+    let specs = &options.events[..];
     specs.iter().try_for_each(|spec| events.add_spec(spec))?;
     let mut chosen = specs.len();
     if let ([], [first, others @ ..]) = (specs, USUAL) {

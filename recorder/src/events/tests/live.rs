@@ -71,13 +71,12 @@ fn a_pmu_that_opens_and_counts_nothing_is_refused() {
 }
 
 #[test]
-fn an_event_that_cannot_sample_is_refused_for_sampling_only() {
+fn a_pmu_that_cannot_exclude_the_kernel_is_refused_a_domain() {
     let machine = Machine::probe().unwrap();
     let event = Catalog::new().resolve("msr/tsc/").ok().flatten();
     let Some(event) = event.filter(|event| event.check(&machine, Domain::Allowed).is_ok()) else {
         return skip("msr/tsc/ is not available");
     };
-    assert!(event.check_sampling(&machine, Domain::Allowed).unwrap_err().to_string().contains("rec --stat"));
     assert!(format!("{:#}", event.check(&machine, Domain::User).unwrap_err()).contains("leave out :u"));
 }
 
