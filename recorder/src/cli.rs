@@ -7,9 +7,11 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::Parser;
 
+use crate::machine::Machine;
+use crate::modes::Modes;
 use crate::report::say;
 use crate::session;
-use crate::source::{EventSpec, Sampler};
+use crate::source::{EventSpec, Registry, Sampler};
 use crate::sys::launch::{Inheritance, NotStarted};
 use crate::target::Target;
 
@@ -22,6 +24,8 @@ Examples:
   rec -F 10000 -o fast.trace -- ./app
   rec -e wall-time -- ./app      where it waits, too
   rec -p 1234 -d 10s             attach to a running process
+  rec --stat -- ./app            count events instead of sampling them
+  rec --list                     the events of this machine
 
 rec exits with the command's status: 128+N if signal N ended it, 126 if it cannot be executed,
 127 if it is not found. 125 is a failure of rec itself.";
@@ -32,6 +36,7 @@ rec exits with the command's status: 128+N if signal N ended it, 126 if it canno
 pub struct Options {
     /// The trace to write; an existing file becomes FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "out.trace")]
+    #[arg(default_value_if("stat", "true", crate::stat::STDERR))]
     pub output: PathBuf,
 
     /// Attach to running processes
@@ -64,6 +69,7 @@ pub struct Options {
 
     /// What to sample: only user (:u) or kernel (:k) code, every PERIOD occurrences or nanoseconds; see --list
     #[arg(short, long = "event", value_name = "EVENT[:u|:k][@PERIOD]", default_value = "cpu-time")]
+    #[arg(default_value_if("stat", "true", None))]
     pub events: Vec<EventSpec>,
 
     /// The most that cached copies of recorded binaries may take; 0 keeps none
@@ -74,8 +80,11 @@ pub struct Options {
     #[arg(long)]
     pub no_stack_reads: bool,
 
+    #[command(flatten)]
+    pub modes: Modes,
+
     /// The command and its arguments
-    #[arg(required_unless_present_any = ["pids", "all"], trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present_any = ["pids", "all", "list", "system"], trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 }
 
@@ -108,7 +117,17 @@ pub fn main() -> u8 {
             return if message.use_stderr() { OWN_FAILURE } else { 0 };
         }
     };
-    let outcome = session::record(&options, &Inheritance::take_over());
+    let outcome = if let Some(pattern) = &options.modes.list {
+        Machine::probe().and_then(|machine| {
+            crate::list::show(Registry::offers(&machine), pattern.as_deref(), options.modes.json)
+        })
+    } else if options.modes.system {
+        crate::system::show(options.modes.json)
+    } else if options.modes.stat {
+        crate::stat::run(&options, &Inheritance::take_over())
+    } else {
+        session::record(&options, &Inheritance::take_over())
+    };
     outcome.unwrap_or_else(|error| {
         say(format_args!("{error:#}"));
         error.downcast_ref().map_or(OWN_FAILURE, NotStarted::status)

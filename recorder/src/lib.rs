@@ -7,18 +7,23 @@
 
 mod agent;
 mod cli;
+pub mod count;
 mod deep;
 mod drain;
 pub mod events;
 mod keep;
+mod list;
 pub mod machine;
+mod modes;
 mod output;
 mod perf;
 mod report;
 mod session;
 pub mod source;
+mod stat;
 mod sys;
 mod sysfs;
+mod system;
 mod target;
 mod track;
 mod waits;

@@ -8,6 +8,8 @@ mod support;
 
 mod agent;
 mod control;
+mod counting;
+mod counting_live;
 mod debug_files;
 mod debuginfod;
 mod deep;
@@ -16,6 +18,7 @@ mod foreign;
 mod frames;
 mod jit;
 mod layouts;
+mod listing;
 mod names;
 mod outputs;
 mod released;

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use bytesize::ByteSize;
-use callgrove_format::record::{Trigger, Unit};
+use callgrove_format::record::{System, Trigger, Unit};
 use serde_json::json;
 
 use crate::profile::{EventInfo, Profile};
@@ -84,6 +84,7 @@ pub fn lines(profile: &Profile) -> Vec<(&'static str, String)> {
             ),
         ),
     ];
+    lines.extend(info.system.iter().flat_map(System::lines));
     lines.extend(info.events.iter().map(|event| ("Event", describe(event))));
     let window = quality
         .stack_window
@@ -151,6 +152,7 @@ pub fn write_json(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         "processes": processes,
         "threads": threads,
         "machine": {"host": info.host, "kernel": info.kernel, "arch": info.arch, "cpus": info.cpus},
+        "system": info.system,
         "events": events.collect::<Vec<_>>(),
         "size": info.size,
         "nodes": profile.cct.nodes().len(),

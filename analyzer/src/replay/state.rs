@@ -9,7 +9,7 @@ use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
 use callgrove_format::identity::{Digest, Identity, Stamp};
 use callgrove_format::record::{
     Backing, End, Event, JitSymbol, KernelSymbol, Mapping, Method, OffCpu, Original, Pause, Record, Run,
-    Share, Task, Trigger, Unentered, Unit, Waited,
+    Share, System, Task, Trigger, Unentered, Unit, Waited,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -44,6 +44,7 @@ impl Counts {
 pub struct State {
     pub run: Run,
     pub end: Option<End>,
+    pub system: Option<System>,
     pub last_time: u64,
     pub spaces: Spaces,
     pub threads: Vec<Thread>,
@@ -103,6 +104,7 @@ impl State {
     fn new(run: Run) -> Self {
         Self {
             end: None,
+            system: None,
             last_time: run.start,
             spaces: Spaces::default(),
             threads: Vec::new(),
@@ -183,6 +185,7 @@ impl State {
                     counts.totals.push((total.time, total.count));
                 }
             }
+            Record::System(system) => self.system = Some(system),
             Record::Method(method) => self
                 .counts
                 .get_mut(usize::from(method.event))

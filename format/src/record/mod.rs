@@ -11,6 +11,7 @@ pub use sources::{AgentImage, Method, OffCpu, Pause, Share, Trigger, Unentered, 
 use crate::address::{Address, FileOffset};
 use crate::arch::Arch;
 use crate::identity::{Digest, Identity, Stamp};
+pub use crate::system::System;
 use crate::wire::{self, Malformed};
 
 macro_rules! records {
@@ -69,6 +70,7 @@ records! {
     14 => JitSymbol,
     15 => ReadRefused,
     16 => Original,
+    17 => System,
     18 => Method,
     19 => Share,
     20 => Pause,
