@@ -80,25 +80,31 @@ fn is_for_another_processor(path: &CStr) -> bool {
     sys::inode(path).is_some_and(|(_, regular)| regular) && sys::with_file(path, false, differs) == Some(true)
 }
 
-/// The environment for the program at `path`, if it must differ from `given`.
-unsafe fn adjusted(path: &CStr, given: List) -> Option<List> {
-    // SAFETY: `remember` made both strings, and the list is the program's.
-    let (library, setting, entries) = unsafe {
-        (
-            CStr::from_ptr(LIBRARY.load(Relaxed).as_ref()?),
-            CStr::from_ptr((&raw const SETTING).cast()),
-            sys::strings(given),
-        )
-    };
+/// The agent's path, and the entry for [`VARIABLE`].
+fn remembered() -> Option<(&'static CStr, &'static CStr)> {
+    // SAFETY: `remember` made both strings.
+    unsafe {
+        Some((CStr::from_ptr(LIBRARY.load(Relaxed).as_ref()?), CStr::from_ptr((&raw const SETTING).cast())))
+    }
+}
+
+/// Whether a program that this one starts could load the agent and find a recorder.
+fn is_within_reach<'a>(mut entries: impl Iterator<Item = &'a CStr>) -> Option<bool> {
+    let (library, setting) = remembered()?;
     // A recorder that this program is, or runs, has named itself.
+    let address =
+        entries.find_map(|entry| sys::value_of(entry, VARIABLE)).or(sys::value_of(setting, VARIABLE))?;
+    Some(link::reach(address).is_some() && sys::may_read(library))
+}
+
+/// An environment with the agent if it is `wanted`, and else without, unless `entries` are that already.
+fn adjusted<'a>(entries: impl Iterator<Item = &'a CStr> + Clone, wanted: bool) -> Option<List> {
+    let (library, setting) = remembered()?;
     let address = entries.clone().find_map(|entry| sys::value_of(entry, VARIABLE));
     let is_ours = |preloaded: &&[u8]| *preloaded == library.to_bytes();
     let preloads =
         entries.clone().filter_map(|entry| sys::value_of(entry, PRELOAD)).last().unwrap_or_default();
     let preloads = preloads.split(|byte| b": ".contains(byte)).filter(|preloaded| !preloaded.is_empty());
-    let wanted = link::reach(address.or(sys::value_of(setting, VARIABLE))?).is_some()
-        && sys::may_read(library)
-        && !is_for_another_processor(path);
     if preloads.clone().any(|preloaded| is_ours(&preloaded)) == wanted && address.is_some() == wanted {
         return None;
     }
@@ -131,17 +137,13 @@ unsafe fn adjusted(path: &CStr, given: List) -> Option<List> {
 /// Tells the recorder of a program that is about to start, and returns its environment.
 unsafe fn prepare(path: Text, environment: List, replaces: bool) -> List {
     // SAFETY: the path and the list are the program's.
-    unsafe {
-        let path = path.as_ref().map_or(c"", |start| CStr::from_ptr(start));
-        let (clock, replaces) = (sys::thread_clock(), replaces && Thread::followed().is_some());
-        // In a child of `vfork` the message goes out as the parent's, which is waiting.
-        Thread::current().tell(
-            kind::LAUNCH,
-            &[if replaces { clock } else { 0 }, replaces.into()],
-            path.to_bytes(),
-        );
-        adjusted(path, environment).unwrap_or(environment)
-    }
+    let (path, entries) =
+        unsafe { (path.as_ref().map_or(c"", |start| CStr::from_ptr(start)), sys::strings(environment)) };
+    let Some(reachable) = is_within_reach(entries.clone()) else { return environment };
+    let clock = Thread::followed().filter(|_| replaces).map_or(0, |_| sys::thread_clock());
+    // In a child of `vfork` the message goes out as the parent's, which is waiting.
+    Thread::current().tell(kind::LAUNCH, &[clock, reachable.into()], path.to_bytes());
+    adjusted(entries, reachable && !is_for_another_processor(path)).unwrap_or(environment)
 }
 
 macro_rules! stand_in {

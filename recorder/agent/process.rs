@@ -98,6 +98,7 @@ extern "C" fn forked() {
     let thread = Thread::current();
     // With no parent in sight, the child is in a new pid namespace.
     if sys::parent_pid() == 0 {
+        thread.tell(kind::LAUNCH, &[0, false.into()], b"");
         link::disconnect();
     }
     let parent = u64::from(sys::parent_pid());

@@ -36,7 +36,8 @@ pub mod kind {
     pub const THREAD_END: u8 = 4;
     /// The whole process is ending: the clock.
     pub const PROCESS_END: u8 = 5;
-    /// The thread is starting a program: the clock, whether in place of this one, the path.
+    /// The thread is starting a program: the clock, or zero unless it takes this one's place; whether
+    /// it can reach the recorder; the path.
     pub const LAUNCH: u8 = 6;
     /// Code was mapped: start, length, offset, inode, the build id's length, three words of it, the path.
     pub const MAPPING: u8 = 7;

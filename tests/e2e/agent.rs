@@ -136,6 +136,21 @@ fn a_setuid_program_runs_unharmed_and_the_reason_is_given() {
     assert!(text(&output.stderr).contains("setuid") && !text(&output.stderr).contains("ld.so"), "{output:?}");
 }
 
+#[test]
+fn so_does_one_in_namespaces_of_its_own() {
+    let lab = plain_lab!();
+    skip_unless!(lab.can("unshare -rpf true"), "this user may not make namespaces");
+    for options in ["-r", "-rpf"] {
+        let output =
+            lab.try_run(&format!("rec --sampler agent -- unshare {options} sh -c 'env echo inside'"));
+        assert_eq!(text(&output.stdout), "inside\n");
+        assert!(
+            text(&output.stderr).contains("namespaces of its own") && !text(&output.stderr).contains("ld.so"),
+            "{output:?}"
+        );
+    }
+}
+
 fn outlives_the_recorder(setup: &str) {
     let lab = plain_lab!();
     lab.build("obey.c");

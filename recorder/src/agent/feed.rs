@@ -13,8 +13,9 @@ use super::shared::{Message, kind};
 use crate::drain::Drain;
 use crate::source::EventIndex;
 
-/// How many programs with no profile are named at the end.
+/// How many programs with no profile are named at the end, and in the trace.
 const NAMED: usize = 3;
+const NOTED: usize = 20;
 
 pub struct Feed {
     /// The event that the timers stand for.
@@ -34,6 +35,12 @@ fn text(words: &[u64]) -> &[u8] {
     bytemuck::cast_slice::<u64, u8>(words).split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
+fn note_once(list: &mut Vec<Unentered>, path: Vec<u8>, obstacle: Obstacle) {
+    if list.len() < NOTED && list.iter().all(|known| known.path != path) {
+        list.push(Unentered { path, reason: obstacle.describe().to_owned() });
+    }
+}
+
 impl Feed {
     pub fn new(event: EventIndex, tracks: bool) -> Self {
         let (census, programs, unentered) = Default::default();
@@ -44,11 +51,7 @@ impl Feed {
     pub fn launched(&mut self, program: &[u8]) -> Option<Obstacle> {
         *self.programs.entry(program.to_vec()).or_insert_with(|| {
             let (path, obstacle) = obstacle::find(program)?;
-            let unentered =
-                Unentered { path: path.into_os_string().into_vec(), reason: obstacle.describe().to_owned() };
-            if !self.unentered.contains(&unentered) {
-                self.unentered.push(unentered);
-            }
+            note_once(&mut self.unentered, path.into_os_string().into_vec(), obstacle);
             Some(obstacle)
         })
     }
@@ -110,12 +113,18 @@ impl Feed {
                 let ended = self.census.end_process(task.pid);
                 self.end(time, ended, drain);
             }
-            (kind::LAUNCH, &[clock, replaces, ref path @ ..]) => {
-                if replaces != 0 {
+            (kind::LAUNCH, &[clock, reachable, ref path @ ..]) => {
+                if clock != 0 {
                     self.clock(task, clock, drain);
                     self.census.note_exec(task);
                 }
-                self.launched(text(path));
+                match text(path) {
+                    b"" if reachable == 0 => {
+                        note_once(&mut self.unentered, b"a child process".to_vec(), Obstacle::Apart)
+                    }
+                    path if reachable == 0 => note_once(&mut self.unentered, path.to_vec(), Obstacle::Apart),
+                    path => _ = self.launched(path),
+                }
             }
             _ if !self.tracks => {}
             (kind::NAME, name) => drain.name(time, task, text(name), false),
@@ -173,10 +182,7 @@ impl Feed {
         });
         let mut remarks: Vec<_> = named.collect();
         if self.unentered.len() > NAMED {
-            remarks.push(format!(
-                "nor of {} more programs, which `analyze --summary` names",
-                self.unentered.len() - NAMED
-            ));
+            remarks.push("nor of other programs, which `analyze --summary` names".to_owned());
         }
         if remarks.is_empty() && !self.has_entered {
             remarks.push("there is no profile, as the command did not load the agent; it needs LD_PRELOAD and /proc, or else perf events".to_owned());

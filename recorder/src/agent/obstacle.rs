@@ -18,6 +18,7 @@ pub enum Obstacle {
     Static,
     Privileged,
     Foreign,
+    Apart,
 }
 
 impl Obstacle {
@@ -31,6 +32,9 @@ impl Obstacle {
             Self::Static => "it is linked statically; link it dynamically, or record with perf events",
             Self::Privileged => {
                 "it is setuid or setgid, or has capabilities; record a plain copy of it, or record as root"
+            }
+            Self::Apart => {
+                "it runs as another user or in namespaces of its own; start rec there, or record with perf events"
             }
             Self::Foreign => {
                 "it is not a 64-bit program for this processor; build it as one, or record with perf events"

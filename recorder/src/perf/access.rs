@@ -17,7 +17,7 @@ pub fn check_access(machine: &Machine, domain: Domain) -> Result<()> {
 }
 
 fn explain(error: &io::Error, paranoid: Option<i64>, kernel: bool) -> String {
-    let (what, needed) = if kernel { ("sampling the kernel is", 1) } else { ("perf events are", 2) };
+    let (what, needed) = if kernel { ("measuring the kernel is", 1) } else { ("perf events are", 2) };
     match (error.raw_os_error(), paranoid) {
         (_, None) => format!("this kernel has no perf events ({error}); it needs CONFIG_PERF_EVENTS"),
         (Some(libc::EACCES | libc::EPERM), Some(level)) if level > needed => format!(

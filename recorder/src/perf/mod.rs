@@ -80,7 +80,10 @@ impl Perf {
                 start_on_exec: self.start_on_exec,
             };
             match self.annexes[self.annexes.len() - 1].run(|held| job.run(held)) {
-                Ok(writers) => return Ok(self.rings.expect(writers)),
+                Ok(writers) => {
+                    self.rings.expect(writers);
+                    return Ok(());
+                }
                 Err(error) => match (error.raw_os_error(), root) {
                     (Some(libc::ESRCH), Root::Thread(_)) => return Ok(()),
                     (Some(libc::EMFILE), Root::Thread(_)) if !is_fresh => is_fresh = true,

@@ -98,11 +98,6 @@ impl Thread {
         self.wait.map_or(0, |wait| wait.over.unwrap_or(time).saturating_sub(wait.seen))
     }
 
-    fn miss(&mut self, ledger: &mut Ledger, amount: u64) {
-        self.accounted += amount;
-        ledger.add(self.task, |open| open.missed += amount);
-    }
-
     /// Notes sums that have moved.
     fn note(&mut self, ledger: &mut Ledger, time: u64, schedule: Schedule) {
         self.settle_wait(ledger, 0);
@@ -131,7 +126,11 @@ impl Thread {
         let known = if follows { unseen.min(end + start) } else { 0 };
         let to_end = (u128::from(known) * u128::from(end) / u128::from((end + start).max(1))) as u64;
         self.settle_wait(ledger, to_end);
-        self.miss(ledger, unseen - known);
+        // If there was no other wait, the rest was taken by interrupts or by the host of a virtual machine.
+        self.accounted += unseen - known;
+        ledger.add(self.task, |open| {
+            *if follows { &mut open.displaced } else { &mut open.missed } += unseen - known
+        });
         let began = time - (known - to_end);
         self.wait =
             Some(Wait { began, settled: began, seen: time, over: None, caught: stack.is_some(), number });
@@ -235,7 +234,8 @@ impl Observer for Polling {
             let unseen = thread.unaccounted(time);
             let to_end = unseen.min(thread.unseen_end(time));
             thread.settle_wait(ledger, to_end);
-            thread.miss(ledger, unseen - to_end);
+            thread.accounted += unseen - to_end;
+            ledger.add(task, |open| open.missed += unseen - to_end);
         }
     }
 
