@@ -27,6 +27,11 @@ id! {
     JitId
 }
 
+id! {
+    /// A distinct name of something that holds data.
+    VariableId
+}
+
 /// What a node stands for. A caller's address lies within its call instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Site {
@@ -44,6 +49,8 @@ pub enum Site {
     Kernel(Address),
     /// A function that a JIT compiler made and named.
     Jit(JitId),
+    /// What owned the data that the paths below this touched.
+    Variable(VariableId),
     /// The frames above this come from separate reads of the stack, and those below from the sample.
     Joint,
     /// An instruction in memory that no binary backs, and that has no name.
@@ -73,6 +80,10 @@ pub enum Special {
     Idle,
     /// Time spent waiting for a CPU. Where the place is known, this ends that path.
     Preempted,
+    /// The root of the costs by variable.
+    Data,
+    /// Ends the path of memory that was mapped, and not allocated.
+    Mapped,
 }
 
 impl Special {
@@ -88,6 +99,8 @@ impl Special {
             Self::NotObserved => "<not observed>",
             Self::Idle => "<idle>",
             Self::Preempted => "<preempted>",
+            Self::Data => "<data>",
+            Self::Mapped => "<mmap>",
         }
     }
 }
@@ -289,6 +302,10 @@ pub struct Bundle {
     pub waits: Vec<Span>,
     /// The costs whose times are known only roughly.
     pub spread: Vec<Span>,
+    /// The costs that have a data address, again, under `<data>`.
+    pub data: Option<Box<Bundle>>,
+    /// For the nodes of both, the same paths under the one that created the thread.
+    pub hung: FxHashMap<NodeId, NodeId>,
 }
 
 impl Bundle {

@@ -32,6 +32,8 @@ pub struct Profile {
     pub(crate) modules: Vec<Module>,
     /// At some times of the recording, how much of the first event had gone unsampled so far.
     pub(crate) unsampled: Vec<(u64, u64)>,
+    /// The position of the metric whose samples show best what ran when.
+    pub(crate) pacemaker: usize,
     pub(crate) preorder: OnceLock<Preorder>,
     /// The costs of all threads together, which most selections start from.
     pub(crate) all_costs: OnceLock<NodeCosts>,
@@ -39,6 +41,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Why threads cannot be hung under their creators.
+    pub const NO_CREATORS: &str = "the creation of threads was not recorded; record with -e threads";
+    /// Why there is no view of data.
+    pub const NO_ADDRESSES: &str = "no sample has a data address; record with -e page-faults -e heap";
+
     /// The metrics with their ids.
     pub fn metrics(&self) -> impl Iterator<Item = (MetricId, &Metric)> {
         self.metrics.iter().enumerate().map(|(index, metric)| (MetricId::at(index), metric))
@@ -63,6 +70,26 @@ impl Profile {
     pub fn sample_period(&self) -> u64 {
         let clocks = self.info.events.iter().filter(|event| event.unit == Unit::Nanoseconds);
         clocks.map(|event| event.period).max().unwrap_or(0)
+    }
+
+    /// The metric to weigh the data view by: `wanted` if it has data addresses, or else the first that does.
+    pub fn metric_with_addresses(&self, wanted: MetricId) -> Option<MetricId> {
+        let samples = || {
+            self.bundles
+                .iter()
+                .flat_map(|bundle| &bundle.data)
+                .flat_map(|data| &data.samples)
+                .map(|sample| sample.metric)
+        };
+        samples()
+            .find(|&metric| metric == wanted || wanted == self.sample_counter())
+            .map(|_| wanted)
+            .or_else(|| samples().min())
+    }
+
+    /// Whether the creation of threads was recorded.
+    pub fn knows_creators(&self) -> bool {
+        self.info.events.iter().any(|event| event.trigger == Trigger::Creation)
     }
 
     /// The symbols with a frame for each loop. Finding those takes a while, the first time.

@@ -204,11 +204,11 @@ impl Quality {
                 Special::Preempted => {
                     "threads wanted a CPU and had none, at places that no sample stands for"
                 }
-                Special::NotObserved | Special::Partial if self.by_agent => {
+                _ if self.by_agent => {
                     "the agent sees nothing of a program before it is loaded and after it exits, nor a thread \
                      that it did not see start, that blocks SIGURG by itself or that runs only between the scheduler's ticks"
                 }
-                Special::NotObserved | Special::Partial => {
+                Special::NotObserved | Special::Partial | Special::Data | Special::Mapped => {
                     "no sample fires in process teardown, in a setuid program or on a paused virtual CPU, \
                      and kernels before 6.12 miss a thread that keeps starting short ones"
                 }

@@ -1,15 +1,18 @@
 //! What a Callgrove trace holds and how it is stored. `docs/format.md` specifies the bytes.
 //!
 //! A trace is a sequence of [`chunk`]s. State chunks hold [`record`]s about the run and its
-//! processes; the others hold a [`batch`] of samples, whose stacks go through the [`stack`] codec.
+//! processes; others hold a [`batch`] of samples, whose stacks go through the [`stack`] codec, or the
+//! program's [`calls`].
 
 pub mod address;
 pub mod arch;
 pub mod batch;
+pub mod calls;
 pub mod chunk;
 pub mod identity;
 pub mod kernel;
 pub mod record;
+pub mod regions;
 pub mod stack;
 pub mod system;
 pub mod text;

@@ -57,6 +57,7 @@ fn note_read() {
 }
 
 #[unsafe(no_mangle)]
+#[unsafe(link_section = "callgrove_timers")]
 unsafe extern "C" fn clock_gettime(clock: c_int, time: *mut c_void) -> c_int {
     // These are the process's clock and the thread's, by name and by id.
     if matches!(clock, ..0 | 2 | 3) {
@@ -73,6 +74,7 @@ unsafe extern "C" fn clock_gettime(clock: c_int, time: *mut c_void) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+#[unsafe(link_section = "callgrove_timers")]
 unsafe extern "C" fn clock() -> i64 {
     note_read();
     // SAFETY: it takes no arguments.
@@ -80,6 +82,7 @@ unsafe extern "C" fn clock() -> i64 {
 }
 
 #[unsafe(no_mangle)]
+#[unsafe(link_section = "callgrove_timers")]
 unsafe extern "C" fn getrusage(who: c_int, usage: *mut c_void) -> c_int {
     note_read();
     // SAFETY: the program's arguments go to the real function.

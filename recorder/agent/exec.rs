@@ -4,27 +4,25 @@
 //! once the recorder or the library is out of reach. All of this may run in a child of `vfork`.
 
 use core::cell::Cell;
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{CStr, c_char, c_int};
 use core::ptr::null;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use crate::shared::{VARIABLE, kind};
 use crate::thread::Thread;
-use crate::{arch, link, sys};
+use crate::{arch, link, next, sys};
 
 type Text = *const c_char;
 type List = *const Text;
 
 const PRELOAD: &str = "LD_PRELOAD";
 
-unsafe extern "C" {
-    fn dladdr(address: *const c_void, found: *mut [Text; 4]) -> c_int;
-}
-
 next! {
     fn execve(path: Text, arguments: List, environment: List) -> c_int;
     fn execvpe(name: Text, arguments: List, environment: List) -> c_int;
     fn fexecve(file: c_int, arguments: List, environment: List) -> c_int;
+    fn system(command: Text) -> c_int;
+    fn popen(command: Text, mode: Text) -> usize;
     fn posix_spawn(pid: usize, path: Text, actions: usize, attributes: usize, arguments: List, environment: List) -> c_int;
     fn posix_spawnp(pid: usize, name: Text, actions: usize, attributes: usize, arguments: List, environment: List) -> c_int;
 }
@@ -36,17 +34,17 @@ static mut SETTING: [u8; 128] = [0; 128];
 
 /// Notes how the agent was loaded. It is called once, before the program has threads.
 pub fn remember(setting: &CStr) -> Option<()> {
-    let (mut found, setting) = ([null(); 4], setting.to_bytes_with_nul());
-    // SAFETY: `dladdr` writes one `Dl_info`, and nothing reads the setting until the library is known.
+    let setting = setting.to_bytes_with_nul();
+    // SAFETY: nothing reads the setting until the library is known.
     unsafe {
         (*(&raw mut SETTING).cast::<[u8; 128]>()).get_mut(..setting.len())?.copy_from_slice(setting);
-        dladdr(remember as *const c_void, &raw mut found);
     }
-    LIBRARY.store(found[0].cast_mut(), Relaxed);
+    LIBRARY.store(next::own_library().cast_mut(), Relaxed);
     Some(())
 }
 
 /// Memory for a changed environment. The thread keeps it, since a child of `vfork` cannot give it back.
+#[derive(Default)]
 pub struct Scratch {
     start: Cell<usize>,
     size: Cell<usize>,
@@ -98,7 +96,11 @@ fn is_within_reach<'a>(mut entries: impl Iterator<Item = &'a CStr>) -> Option<bo
 }
 
 /// An environment with the agent if it is `wanted`, and else without, unless `entries` are that already.
-fn adjusted<'a>(entries: impl Iterator<Item = &'a CStr> + Clone, wanted: bool) -> Option<List> {
+fn adjusted<'a>(
+    entries: impl Iterator<Item = &'a CStr> + Clone,
+    wanted: bool,
+    scratch: &Scratch,
+) -> Option<List> {
     let (library, setting) = remembered()?;
     let address = entries.clone().find_map(|entry| sys::value_of(entry, VARIABLE));
     let is_ours = |preloaded: &&[u8]| *preloaded == library.to_bytes();
@@ -119,7 +121,7 @@ fn adjusted<'a>(entries: impl Iterator<Item = &'a CStr> + Clone, wanted: bool) -
         sys::value_of(entry, PRELOAD).is_none() && (wanted || sys::value_of(entry, VARIABLE).is_none())
     });
     let (pointers, bytes) = (kept.clone().count() + 3, preload.clone().count());
-    let list = Thread::current().scratch.take(8 * pointers + bytes + 1)? as *mut Text;
+    let list = scratch.take(8 * pointers + bytes + 1)? as *mut Text;
     // SAFETY: the memory has room for the pointers, and then for the text.
     unsafe {
         let text = list.add(pointers).cast::<u8>();
@@ -143,7 +145,28 @@ unsafe fn prepare(path: Text, environment: List, replaces: bool) -> List {
     let clock = Thread::followed().filter(|_| replaces).map_or(0, |_| sys::thread_clock());
     // In a child of `vfork` the message goes out as the parent's, which is waiting.
     Thread::current().tell(kind::LAUNCH, &[clock, reachable.into()], path.to_bytes());
-    adjusted(entries, reachable && !is_for_another_processor(path)).unwrap_or(environment)
+    adjusted(entries, reachable && !is_for_another_processor(path), &Thread::current().scratch)
+        .unwrap_or(environment)
+}
+
+/// `system` and `popen` start their shell out of the agent's sight, with the process's own environment.
+fn adjust_own_environment() {
+    // SAFETY: the list is the C library's, and its replacement is never released.
+    unsafe {
+        let entries = sys::strings(sys::environ);
+        if let Some(list) =
+            is_within_reach(entries.clone()).and_then(|wanted| adjusted(entries, wanted, &Scratch::default()))
+        {
+            sys::environ = list;
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn popen(command: Text, mode: Text) -> usize {
+    adjust_own_environment();
+    // SAFETY: the program's arguments go to the real function.
+    unsafe { real::popen(command, mode) }
 }
 
 macro_rules! stand_in {
@@ -165,6 +188,10 @@ stand_in! {
     }
     fn fexecve(file: c_int, arguments: List, environment: List) {
         real::fexecve(file, arguments, prepare(null(), environment, true))
+    }
+    fn system(command: Text) {
+        adjust_own_environment();
+        real::system(command)
     }
     fn execv(path: Text, arguments: List) { execve(path, arguments, sys::environ) }
     fn execvp(name: Text, arguments: List) { execvpe(name, arguments, sys::environ) }

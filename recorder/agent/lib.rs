@@ -13,11 +13,14 @@ mod next;
 #[macro_use]
 mod sys;
 
+mod bytes;
+mod calls;
 mod evasion;
 mod exec;
 mod link;
 mod mappings;
 mod process;
+mod sandbox;
 #[allow(dead_code, reason = "the recorder uses the other half")]
 mod shared;
 mod signal_stack;

@@ -1,6 +1,5 @@
 //! The agent's end of the shared memory: finds the recorder, and sends it messages.
 
-use core::ffi::c_int;
 use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,6 +17,11 @@ pub fn shared() -> Option<Shared> {
     // SAFETY: `connect` mapped it with the size that its settings give, and it is never unmapped.
     let shared = unsafe { Shared::new(start.cast(), start.as_ref()?) };
     (!shared.header().closed.load(Relaxed)).then_some(shared)
+}
+
+/// What the recorder asks for; nothing, if there is none.
+pub fn settings() -> Settings {
+    shared().map_or(Settings::default(), |shared| shared.header().settings)
 }
 
 /// The path of the memory that `address`, the value of [`shared::VARIABLE`], names, if this process can reach it.
@@ -56,20 +60,16 @@ pub fn disconnect() {
 }
 
 /// Sends a message of `fields`, and of as many of `more` words as `fill` says that it wrote.
-/// The thread must hold its handling-sample flag.
-#[inline]
+#[inline(always)]
 pub fn send(thread: &Thread, kind: u8, fields: &[u64], more: usize, fill: impl FnOnce(&mut [u64]) -> usize) {
-    let Some(shared) = shared() else { return };
-    let Some(mut claim) = claim(&shared, thread, fields.len() + more) else {
-        let header = shared.header();
-        if kind == kind::TICK { &header.lost_samples } else { &header.lost_messages }.fetch_add(1, Relaxed);
-        return wake(&shared);
-    };
+    let (Some(shared), words) = (shared(), fields.len() + more) else { return };
+    let claim = shared.ring(thread.ring.get()).claim(thread.tid.get(), words);
+    let Some(mut claim) = claim.or_else(|| claim_another(&shared, thread, kind, words)) else { return };
     let (head, rest) = claim.words().split_at_mut(fields.len());
     head.copy_from_slice(fields);
     let length = fields.len() + fill(rest);
     let unread = claim.commit(kind, sys::now(), thread.pid.get(), thread.tid.get(), length);
-    if unread > shared::WAKE_WORDS && !shared.header().woken.swap(true, Relaxed) {
+    if unread > shared::WAKE_WORDS && !shared.header().woken.load(Relaxed) {
         wake(&shared);
     }
 }
@@ -83,21 +83,39 @@ pub fn send_text(thread: &Thread, kind: u8, fields: &[u64], text: &[u8]) {
     });
 }
 
-/// Tries the ring that the thread had last, then the other small ones, then the large ones.
-#[inline]
-fn claim<'a>(shared: &'a Shared, thread: &Thread, words: usize) -> Option<Claim<'a>> {
-    let (last, small) = (thread.ring.get(), shared.small_rings());
-    (last..small).chain(0..last).chain(small..shared.rings()).find_map(|index| {
-        let claim = shared.ring(index).claim(thread.tid.get(), words)?;
-        thread.ring.set(if index < small { index } else { 0 });
-        Some(claim)
-    })
+/// Tries the other small rings, and then the large ones. A call waits for room instead, and leaves the
+/// large ones to samples unless it needs them.
+#[cold]
+fn claim_another<'a>(shared: &'a Shared, thread: &Thread, kind: u8, words: usize) -> Option<Claim<'a>> {
+    const PAUSE: [u64; 2] = [0, 100_000];
+    let (header, last, small) = (shared.header(), thread.ring.get(), shared.small_rings());
+    let end = if kind > kind::STACK { small } else { shared.rings() };
+    loop {
+        for index in (last..small).chain(0..last).chain(small..end) {
+            if let Some(claim) = shared.ring(index).claim(thread.tid.get(), words) {
+                thread.ring.set(if index < small { index } else { 0 });
+                return Some(claim);
+            }
+        }
+        wake(shared);
+        if kind < kind::STACK || header.closed.load(Relaxed) {
+            if kind == kind::TICK { &header.lost_samples } else { &header.lost_messages }
+                .fetch_add(1, Relaxed);
+            return None;
+        }
+        // SAFETY: the kernel reads one `timespec`.
+        let _ = unsafe { kernel!(NANOSLEEP, PAUSE.as_ptr()) };
+    }
 }
 
 #[cold]
 fn wake(shared: &Shared) {
-    const ESRCH: c_int = 3;
-    if sys::kill(shared.header().settings.recorder, shared::SIGNAL) == Err(ESRCH) {
-        shared.header().closed.store(true, Relaxed);
+    const OWNER_DIED: u32 = 1 << 30;
+    let header = shared.header();
+    // The kernel's word is the mutex's first in glibc, and its second in musl.
+    if header.lifeline[..2].iter().any(|word| word.load(Relaxed) & OWNER_DIED != 0) {
+        header.closed.store(true, Relaxed);
+    } else if !header.woken.swap(true, Relaxed) {
+        let _ = sys::kill(header.settings.recorder, shared::SIGNAL);
     }
 }

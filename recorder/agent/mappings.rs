@@ -3,6 +3,7 @@
 use core::ffi::{CStr, c_char, c_int, c_ulong, c_void};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::calls::{heap, keys, libraries};
 use crate::link;
 use crate::shared::kind;
 use crate::sys::{self, PROT_EXEC, Path};
@@ -10,6 +11,7 @@ use crate::thread::Thread;
 
 const PT_LOAD: u32 = 1;
 const PT_NOTE: u32 = 4;
+const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const PF_X: u32 = 1;
 const PATH_WORDS: usize = 512;
 
@@ -72,6 +74,8 @@ extern "C" fn visit(library: &Library, _: usize, walk: &mut Walk) -> c_int {
         }
         if UNLOADS.swap(library.unloads, Relaxed) != library.unloads {
             REPORTED.store(0, Relaxed);
+            libraries::clear();
+            keys::renew(Thread::current().calls.random());
         }
     }
     walk.passed += 1;
@@ -81,15 +85,9 @@ extern "C" fn visit(library: &Library, _: usize, walk: &mut Walk) -> c_int {
     0
 }
 
-/// Does `work` as the calling thread, even if that is one that the agent does not follow.
 fn as_reporter(work: impl FnOnce(&Thread)) {
     let thread = Thread::current();
-    thread.handle(|| {
-        let ids = (thread.pid.replace(sys::pid()), thread.tid.replace(sys::tid()));
-        work(thread);
-        thread.pid.set(ids.0);
-        thread.tid.set(ids.1);
-    });
+    thread.handle(|| thread.as_sender(work));
 }
 
 fn report_library(thread: &Thread, library: &Library) {
@@ -107,6 +105,10 @@ fn report_library(thread: &Thread, library: &Library) {
     for segment in segments.iter().filter(|segment| segment.kind == PT_LOAD && segment.flags & PF_X != 0) {
         let (first, lead) = (library.bias.wrapping_add(segment.address), segment.offset % page);
         let (start, length) = (first - lead, (lead + segment.size).next_multiple_of(page));
+        let table = segments.iter().find(|segment| segment.kind == PT_GNU_EH_FRAME);
+        table.into_iter().for_each(|table| {
+            libraries::add(start..start + length, library.bias.wrapping_add(table.address))
+        });
         let is_vdso = start == sys::getauxval(AT_SYSINFO_EHDR) as usize;
         // This link is right even if the loader was run as a program, or the name is a descriptor's.
         let link = Path::new(format_args!("/proc/self/map_files/{start:x}-{:x}", start + length));
@@ -178,6 +180,7 @@ unsafe extern "C" fn mmap(
     offset: usize,
 ) -> *mut c_void {
     const MAP_ANONYMOUS: c_int = 0x20;
+    const MAP_FIXED: c_int = 0x10;
     const FAILED: usize = usize::MAX;
     // SAFETY: the program's arguments go to the real function.
     let start = unsafe {
@@ -187,6 +190,9 @@ unsafe extern "C" fn mmap(
             sys::as_c_result(kernel!(MMAP, start, length, rights, flags, file, offset))
         }
     };
+    if start != FAILED {
+        heap::mapped(start, length, flags & MAP_ANONYMOUS != 0 && rights != 0, flags & MAP_FIXED != 0);
+    }
     if start != FAILED && rights & PROT_EXEC != 0 && link::shared().is_some() {
         let link = Path::new(format_args!("/proc/self/fd/{file}"));
         let inode =
@@ -226,6 +232,13 @@ unsafe extern "C" fn mmap64(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mprotect(start: usize, length: usize, rights: c_int) -> c_int {
+    const PROT_READ: c_int = 1;
+    if rights & PROT_READ == 0 {
+        Thread::current().stack.forbid(
+            start
+                ..start.saturating_add(length).saturating_add(sys::page_size() - 1) & !(sys::page_size() - 1),
+        );
+    }
     // SAFETY: the program's arguments go to the real function.
     let result = unsafe { real::mprotect(start, length, rights) };
     if result == 0 && rights & PROT_EXEC != 0 && link::shared().is_some() {

@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::shared::{VARIABLE, kind};
 use crate::thread::{self, Thread};
-use crate::{evasion, exec, link, mappings, next, signal_stack, signals, sys};
+use crate::{calls, evasion, exec, link, mappings, next, sandbox, signal_stack, signals, sys};
 
 unsafe extern "C" {
     fn __cxa_atexit(function: extern "C" fn(*mut c_void), argument: usize, library: usize) -> c_int;
@@ -48,6 +48,9 @@ pub fn start() {
         mappings::real::look_up();
         signal_stack::real::look_up();
         signals::real::look_up();
+        calls::look_up();
+        sandbox::real::look_up();
+        sys::use_clock(next::innermost(c"__clock_gettime", &evasion::real::clock_gettime::NEXT));
         if follow().is_none() {
             link::disconnect();
         }
@@ -66,9 +69,17 @@ fn follow() -> Option<()> {
     unsafe { __cxa_atexit(end, 0, 0) };
     let thread = Thread::current();
     note_main_stack(thread);
-    thread.signal_stack.install(signal_stack::allocate()?);
-    signals::take_over();
+    let settings = link::settings();
+    if settings.timer_period > 0 {
+        thread.signal_stack.install(signal_stack::allocate()?);
+        signals::take_over();
+    }
     thread.begin(None);
+    calls::keys::renew(thread.calls.random());
+    mappings::report_libraries();
+    if settings.heap_period > 0 && !calls::heap::start(settings.heap_period as usize) {
+        thread.tell(kind::OWN_ALLOCATOR, &[], b"");
+    }
     Some(())
 }
 
@@ -94,8 +105,9 @@ fn on_fork() -> Option<()> {
 }
 
 extern "C" fn forked() {
-    signals::inherit();
     let thread = Thread::current();
+    signals::inherit();
+    thread.calls.forked();
     // With no parent in sight, the child is in a new pid namespace.
     if sys::parent_pid() == 0 {
         thread.tell(kind::LAUNCH, &[0, false.into()], b"");
@@ -107,6 +119,7 @@ extern "C" fn forked() {
 
 extern "C" fn end(_: *mut c_void) {
     if let Some(thread) = Thread::followed() {
+        calls::streams::finish();
         thread.finish(kind::PROCESS_END);
     }
 }

@@ -21,8 +21,12 @@ const LARGE_WORDS: usize = 1 << 22;
 pub const STACK_WORDS: usize = 2 << 20;
 /// The words before a message's own: its kind and length, its time, and its pid and tid.
 const PREFIX: usize = 3;
+const RELEASE_WORDS: u64 = 1 << 13;
 /// The kind of the filler between the last message and the ring's end.
 const SKIP: u64 = 0;
+
+/// Marks a stack's key that only one call will name.
+pub const ONE_USE: u64 = 1 << 63;
 
 /// What a message says. A clock is the thread's CPU time, and a name takes two words.
 pub mod kind {
@@ -45,12 +49,32 @@ pub mod kind {
     pub const EXECUTABLE: u8 = 8;
     /// A timer fired: the clock, the time since the last, the CPU, the registers in perf's order, the stack.
     pub const TICK: u8 = 9;
+    /// The program has an allocator of its own in front of the agent's.
+    pub const OWN_ALLOCATOR: u8 = 10;
+    /// The process is about to forbid the agent's system calls, and sends no more.
+    pub const CONFINED: u8 = 11;
+    /// A stack that calls will name: its key, the registers, the stack. From here on no message is ever dropped.
+    pub const STACK: u8 = 12;
+    /// The rest are calls: a stack's key or zero, an address, an amount.
+    pub const ALLOCATE: u8 = 13;
+    pub const FREE: u8 = 14;
+    pub const MAP: u8 = 15;
+    pub const UNMAP: u8 = 16;
+    /// A mapping was moved from here, to where the thread's next message says.
+    pub const MOVE: u8 = 17;
+    pub const MOVED: u8 = 18;
+    pub const READ: u8 = 19;
+    pub const WRITE: u8 = 20;
+    /// The thread was created from the stack whose key is the address.
+    pub const BORN: u8 = 21;
 }
 
 /// The start of the memory. The rings' words follow it.
 #[repr(C)]
 pub struct Header {
     pub settings: Settings,
+    /// A robust `pthread_mutex_t` that the recorder holds, so that the kernel marks it if that dies.
+    pub lifeline: [AtomicU32; 16],
     /// The recorder has finished or died.
     pub closed: AtomicBool,
     /// The recorder has been signalled since it last looked.
@@ -68,7 +92,11 @@ pub struct Header {
 pub struct Settings {
     pub recorder: u32,
     pub small_rings: u32,
-    /// The nanoseconds of a thread's CPU time between its samples.
+    /// The mean bytes between samples of the heap; zero for none.
+    pub heap_period: u64,
+    /// One if the creation of threads is recorded.
+    pub creations: u64,
+    /// The nanoseconds of a thread's CPU time between its samples; zero for none.
     pub timer_period: u64,
     /// The nanoseconds between the scheduler's ticks.
     pub tick: u64,
@@ -154,6 +182,15 @@ pub struct Message<'a> {
     pub words: &'a [u64],
 }
 
+/// The consumer's place in a ring. The base stands still as long as any of this is unread.
+#[derive(Clone, Copy, Default)]
+pub struct Unread {
+    head: u64,
+    tail: u64,
+    released: u64,
+    base: u64,
+}
+
 /// The room for one message. Dropping it gives the ring up, with or without the message.
 pub struct Claim<'a> {
     ring: Ring<'a>,
@@ -191,38 +228,53 @@ impl<'a> Ring<'a> {
         Some(claim)
     }
 
-    /// The end of what has been written so far.
-    pub fn head(&self) -> u64 {
-        self.positions.head.load(Acquire)
+    /// Begins to read what has been written so far.
+    pub fn unread(&self) -> Unread {
+        let head = self.positions.head.load(Acquire);
+        let tail = self.positions.tail.0.load(Relaxed);
+        Unread { head, tail, released: tail, base: self.positions.base.load(Relaxed) }
     }
 
-    /// The oldest message before `head`. If its length makes no sense, everything up to `head` is dropped.
+    /// The oldest message. If its length makes no sense, all that is unread is dropped.
     ///
     /// # Safety
     /// There must be one consumer, and it must be done with the message before it calls [`Self::advance`].
-    pub unsafe fn peek(&self, head: u64) -> Option<Message<'a>> {
-        loop {
-            let tail = self.positions.tail.0.load(Relaxed);
-            let (unread, at) = (head.checked_sub(tail).filter(|&unread| unread > 0)?, self.index(tail));
-            let limit = (self.capacity - at).min(unread as usize);
+    #[inline]
+    pub unsafe fn peek(&self, unread: &mut Unread) -> Option<Message<'a>> {
+        while let Some(left) = unread.head.checked_sub(unread.tail).filter(|&left| left > 0) {
+            let at = unread.tail.wrapping_sub(unread.base) as usize & (self.capacity - 1);
             // SAFETY: the words are within the ring, and producers leave them alone until the tail passes.
-            let unread = unsafe { core::slice::from_raw_parts(self.words.add(at), limit) };
-            let (kind, length) = (unread[0] & 0xff, (unread[0] >> 8) as usize);
-            match unread.get(..length) {
-                Some([_, ..]) if kind == SKIP => self.positions.tail.0.store(tail + length as u64, Release),
+            let words = unsafe {
+                core::slice::from_raw_parts(self.words.add(at), (self.capacity - at).min(left as usize))
+            };
+            let (kind, length) = (words[0] & 0xff, (words[0] >> 8) as usize);
+            match words.get(..length) {
+                Some([_, ..]) if kind == SKIP => unread.tail += length as u64,
                 Some(&[_, time, task, ref words @ ..]) => {
                     let (pid, tid) = (task as u32, (task >> 32) as u32);
                     return Some(Message { kind: kind as u8, time, pid, tid, words });
                 }
-                _ => self.positions.tail.0.store(head, Release),
+                _ => unread.tail = unread.head,
             }
+        }
+        None
+    }
+
+    /// Passes the oldest message, which has `words` of its own. Room goes back in large pieces, as the
+    /// producer would otherwise miss its cache for each.
+    #[inline]
+    pub fn advance(&self, unread: &mut Unread, words: usize) {
+        unread.tail += (PREFIX + words) as u64;
+        if unread.tail - unread.released >= RELEASE_WORDS {
+            self.release(unread);
         }
     }
 
-    /// Hands back the room of the oldest message, which has `words` of its own.
-    pub fn advance(&self, words: usize) {
-        let tail = &self.positions.tail.0;
-        tail.store(tail.load(Relaxed) + (PREFIX + words) as u64, Release);
+    /// Hands back the room of the messages that have been passed.
+    pub fn release(&self, unread: &mut Unread) {
+        if core::mem::replace(&mut unread.released, unread.tail) != unread.tail {
+            self.positions.tail.0.store(unread.tail, Release);
+        }
     }
 
     /// Takes the ring from a thread that was killed while it wrote.

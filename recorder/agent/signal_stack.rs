@@ -4,14 +4,14 @@
 //! small for a sample on top of the program's handler.
 
 use core::cell::Cell;
-use core::ffi::{c_int, c_ulong};
+use core::ffi::c_int;
 use core::ptr::null;
 
 use crate::sys;
 use crate::thread::Thread;
 
 /// The program's handlers may come to run here too. Its lowest page is a guard.
-const SIZE: usize = 256 << 10;
+const SIZE: usize = 1 << 20;
 const ON_STACK: c_int = 1;
 const DISABLED: c_int = 2;
 /// The kernel refuses a smaller one.
@@ -62,11 +62,10 @@ fn exchange(new: Option<&Description>) -> Result<Description, c_int> {
     unsafe { kernel!(SIGALTSTACK, new.map_or(null(), core::ptr::from_ref), &raw mut old) }.map(|_| old)
 }
 
-/// Whether a stack of the program's is absent, or too small for two signal frames and their handlers.
+/// Whether a stack of the program's is absent, or may be too small for a sample on top of its handler.
 fn needs_ours(wanted: &Description) -> bool {
-    const AT_MINSIGSTKSZ: c_ulong = 51;
-    let frame = sys::keeping_errno(|| sys::getauxval(AT_MINSIGSTKSZ) as usize).max(SMALLEST);
-    wanted.flags & DISABLED != 0 || (SMALLEST..2 * frame + 4096).contains(&wanted.size)
+    const AMPLE: usize = 64 << 10;
+    wanted.flags & DISABLED != 0 || (SMALLEST..AMPLE).contains(&wanted.size)
 }
 
 impl SignalStack {
@@ -92,6 +91,7 @@ impl SignalStack {
 }
 
 #[unsafe(no_mangle)]
+#[unsafe(link_section = "callgrove_timers")]
 unsafe extern "C" fn sigaltstack(new: *const Description, old: *mut Description) -> c_int {
     let stack = &Thread::current().signal_stack;
     // SAFETY: the pointers are the program's, and each is null or valid.

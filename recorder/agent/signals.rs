@@ -3,10 +3,10 @@
 //! The signal is `SIGURG`. Few programs use it and by default it is ignored, so one that gets past
 //! these functions, with a system call of its own, loses samples and nothing else.
 
-use core::ffi::c_int;
+use core::ffi::{c_int, c_void};
 use core::ptr::null;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU64, AtomicUsize};
 
 use crate::arch::Context;
 use crate::shared::SIGNAL;
@@ -62,18 +62,22 @@ static FLAGS: AtomicI32 = AtomicI32::new(0);
 static MASK: AtomicU64 = AtomicU64::new(0);
 /// The other signals whose handlers were meant to block ours.
 static BLOCKED_BY: AtomicU64 = AtomicU64::new(0);
+/// The C library's `sigaction`. A sanitizer's would hold the signal back.
+static INSTALL: AtomicPtr<c_void> = AtomicPtr::new(core::ptr::null_mut());
+/// Go changes its masks by system calls of its own, so what it is believed to block means nothing.
 static HAS_GO: AtomicBool = AtomicBool::new(false);
 
 /// Puts the agent's handler in place.
 pub fn take_over() {
+    INSTALL.store(next::innermost(c"__sigaction", &real::sigaction::NEXT), Relaxed);
     HAS_GO.store(!next::first(c"_cgo_topofstack").is_null(), Relaxed);
     swap_action(Some(&install(SA_RESTART)));
-    inherit();
+    OWNER.store(sys::pid() as c_int, Relaxed);
 }
 
 /// Notes that a forked child has the handler too.
 pub fn inherit() {
-    OWNER.store(sys::pid() as c_int, Relaxed);
+    let _ = OWNER.fetch_update(Relaxed, Relaxed, |owner| (owner != 0).then(|| sys::pid() as c_int));
 }
 
 fn is_ours() -> bool {
@@ -86,8 +90,9 @@ fn install(restart: c_int) -> Action {
         Action { handler: handle as *const () as usize, mask: [!0; 16], flags, restorer: 0 },
         Action::default(),
     );
-    // SAFETY: the handler has the signature that its flags say.
-    unsafe { real::sigaction(SIGNAL, &raw const ours, &raw mut old) };
+    type Install = extern "C" fn(c_int, &Action, &mut Action) -> c_int;
+    // SAFETY: it is that function, and the handler has the signature that its flags say.
+    unsafe { core::mem::transmute::<*mut c_void, Install>(INSTALL.load(Relaxed))(SIGNAL, &ours, &mut old) };
     old
 }
 
@@ -119,19 +124,19 @@ extern "C" fn handle(signal: c_int, info: &Info, context: &mut Context) {
     if info.code == SI_TIMER && info.value == timer::MARK {
         timer::fire(thread, context);
         // Go preempts with this signal. It does not mind one too many, but one that merged with ours is never sent again.
-        if !HAS_GO.load(Relaxed) || thread.blocks_signal.get() {
+        if !HAS_GO.load(Relaxed) {
             return;
         }
-    } else if thread.blocks_signal.get() && context.mask & BIT == 0 {
+    } else if thread.blocks_signal.get() && context.mask & BIT == 0 && !HAS_GO.load(Relaxed) {
         // It must stay pending, so the thread really blocks it, and has no samples, until it next changes its mask.
         context.mask |= BIT;
         thread.timer.suspend();
-        // SAFETY: neither call touches memory.
+        // SAFETY: the kernel reads at most the `siginfo_t` that it gave.
         let _ = unsafe {
-            if info.code == SI_TKILL {
-                kernel!(TGKILL, sys::pid(), sys::tid(), signal)
-            } else {
-                sys::kill(sys::pid(), signal)
+            match info.code {
+                SI_TKILL => kernel!(TGKILL, sys::pid(), sys::tid(), signal),
+                _ => kernel!(SIGQUEUEINFO, sys::pid(), signal, core::ptr::from_ref(info))
+                    .or_else(|_| sys::kill(sys::pid(), signal)),
             }
         };
         return;
@@ -152,6 +157,7 @@ extern "C" fn handle(signal: c_int, info: &Info, context: &mut Context) {
 }
 
 #[unsafe(no_mangle)]
+#[unsafe(link_section = "callgrove_timers")]
 unsafe extern "C" fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int {
     // SAFETY: the pointers are the program's, and each is null or valid.
     unsafe {
@@ -179,11 +185,15 @@ unsafe extern "C" fn sigaction(signal: c_int, new: *const Action, old: *mut Acti
     }
 }
 
-/// Removes the signal from a mask, and says whether it was there.
+/// Removes the signal from a mask, and says whether it did. A program that handles the signal and blocks it
+/// in particular has its way, since a jump or a handler's return may change the real mask unseen.
 fn take_bit(mask: &mut Mask) -> bool {
-    let first = mask[0];
-    mask[0] &= !BIT;
-    first & BIT != 0
+    const MANY: u32 = 20;
+    let is_particular =
+        HANDLER.load(Relaxed) > IGNORE && mask[0].count_ones() < MANY && !HAS_GO.load(Relaxed);
+    let taken = mask[0] & BIT != 0 && !is_particular;
+    mask[0] &= if taken { !BIT } else { !0 };
+    taken
 }
 
 fn set_handler(signal: c_int, handler: usize, flags: c_int, real: impl FnOnce() -> usize) -> usize {
@@ -194,6 +204,7 @@ fn set_handler(signal: c_int, handler: usize, flags: c_int, real: impl FnOnce() 
 }
 
 #[unsafe(no_mangle)]
+#[unsafe(link_section = "callgrove_timers")]
 unsafe extern "C" fn signal(signal: c_int, handler: usize) -> usize {
     // SAFETY: the program's arguments go to the real function.
     set_handler(signal, handler, SA_RESTART, || unsafe { real::signal(signal, handler) })
@@ -201,6 +212,7 @@ unsafe extern "C" fn signal(signal: c_int, handler: usize) -> usize {
 
 /// This is `signal` for a program that is compiled as strict ISO C.
 #[unsafe(no_mangle)]
+#[unsafe(link_section = "callgrove_timers")]
 unsafe extern "C" fn __sysv_signal(signal: c_int, handler: usize) -> usize {
     // SAFETY: as above.
     set_handler(signal, handler, SA_RESETHAND | SA_NODEFER, || unsafe {
@@ -232,19 +244,21 @@ unsafe fn change_mask(real: ChangeMask, how: c_int, new: *const Mask, old: *mut 
             thread.timer.resume(sys::thread_clock());
         }
         if !old.is_null() {
-            old.cast::<u64>().write(previous[0] | if believed { BIT } else { 0 });
+            old.cast::<u64>().write(previous[0] | if believed && !HAS_GO.load(Relaxed) { BIT } else { 0 });
         }
         result
     }
 }
 
 #[unsafe(no_mangle)]
+#[unsafe(link_section = "callgrove_timers")]
 unsafe extern "C" fn sigprocmask(how: c_int, new: *const Mask, old: *mut Mask) -> c_int {
     // SAFETY: the arguments are the program's.
     unsafe { change_mask(real::sigprocmask, how, new, old) }
 }
 
 #[unsafe(no_mangle)]
+#[unsafe(link_section = "callgrove_timers")]
 unsafe extern "C" fn pthread_sigmask(how: c_int, new: *const Mask, old: *mut Mask) -> c_int {
     // SAFETY: as above.
     unsafe { change_mask(real::pthread_sigmask, how, new, old) }

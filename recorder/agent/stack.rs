@@ -31,8 +31,15 @@ impl Stack {
         self.bottom.get()..self.top.get()
     }
 
+    /// Notes that a range can no longer be read, as when fibres with guard pages are carved from the stack.
+    pub fn forbid(&self, range: Range<usize>) {
+        if range.start < self.top.get() && range.end > self.checked.get() {
+            self.checked.set(range.end.min(self.top.get()));
+        }
+    }
+
     #[inline]
-    fn holds(&self, sp: usize) -> bool {
+    pub fn holds(&self, sp: usize) -> bool {
         self.bounds().contains(&sp) && (sp >= self.checked.get() || self.extend(sp))
     }
 
@@ -47,7 +54,7 @@ impl Stack {
     }
 }
 
-/// Sends a message of `fields` and the stack from `sp` up. The thread must hold its handling-sample flag.
+/// Sends a message of `fields` and the stack from `sp` up.
 #[inline]
 pub fn send_with_stack(thread: &Thread, kind: u8, fields: &[u64], sp: usize) {
     if !sp.is_multiple_of(8) {

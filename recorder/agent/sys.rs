@@ -1,14 +1,15 @@
 //! System calls. They are made directly, so that they leave `errno` alone, reach no other preloaded
 //! library, and are no points at which a thread can be cancelled.
 
-use core::ffi::{CStr, c_char, c_int, c_ulong};
+use core::ffi::{CStr, c_char, c_int, c_ulong, c_void};
 use core::fmt::{self, Write};
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 use crate::arch::{call, syscall};
 
 #[link(name = "c")]
 unsafe extern "C" {
-    pub static environ: *const *const c_char;
+    pub static mut environ: *const *const c_char;
     pub safe fn getauxval(kind: c_ulong) -> c_ulong;
     pub safe fn abort() -> !;
     safe fn __errno_location() -> *mut c_int;
@@ -30,11 +31,22 @@ macro_rules! kernel {
 /// The arguments must be what the call expects.
 #[inline]
 pub unsafe fn make_call<const N: usize>(number: usize, given: [usize; N]) -> Result<usize, c_int> {
+    const ENOSYS: c_int = 38;
+    if SILENT.load(Relaxed) {
+        return Err(ENOSYS);
+    }
     // SAFETY: the caller vouches for the call.
     match unsafe { syscall(number, core::array::from_fn(|at| given.get(at).copied().unwrap_or(0))) } {
         error @ -4095..0 => Err(-error as c_int),
         result => Ok(result as usize),
     }
+}
+
+static SILENT: AtomicBool = AtomicBool::new(false);
+
+/// From now on, every system call of the agent's fails without being made.
+pub fn fall_silent() {
+    SILENT.store(true, Relaxed);
 }
 
 pub fn errno() -> &'static mut c_int {
@@ -85,9 +97,28 @@ fn read_clock(clock: usize) -> u64 {
     time[0] * 1_000_000_000 + time[1]
 }
 
-/// `CLOCK_MONOTONIC`.
+const MONOTONIC: usize = 1;
+type ClockFunction = extern "C" fn(usize, *mut [u64; 2]) -> c_int;
+/// The C library's `clock_gettime`, which needs no system call, once it has been seen to tell the truth.
+static QUICK_CLOCK: AtomicPtr<c_void> = AtomicPtr::new(core::ptr::null_mut());
+
+/// Another preloaded library may be faking the time.
+pub fn use_clock(function: *mut c_void) {
+    let before = now();
+    QUICK_CLOCK.store(function, Relaxed);
+    if ![before, now(), read_clock(MONOTONIC)].is_sorted() {
+        QUICK_CLOCK.store(core::ptr::null_mut(), Relaxed);
+    }
+}
+
+#[inline]
 pub fn now() -> u64 {
-    read_clock(1)
+    // SAFETY: it is null or that function.
+    let quick =
+        unsafe { core::mem::transmute::<*mut c_void, Option<ClockFunction>>(QUICK_CLOCK.load(Relaxed)) };
+    let (Some(quick), mut time) = (quick, [0; 2]) else { return read_clock(MONOTONIC) };
+    quick(MONOTONIC, &raw mut time);
+    time[0] * 1_000_000_000 + time[1]
 }
 
 pub const THREAD_CLOCK: usize = 3;

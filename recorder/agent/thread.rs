@@ -5,6 +5,7 @@ use core::ffi::{c_int, c_uint, c_void};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, compiler_fence};
 
+use crate::calls::{self, Calls};
 use crate::shared::kind;
 use crate::signal_stack::{self, SignalStack};
 use crate::stack::Stack;
@@ -51,6 +52,7 @@ pub struct Thread {
     pub signal_stack: SignalStack,
     pub timer: Timer,
     pub scratch: exec::Scratch,
+    pub calls: Calls,
 }
 
 const _: () = assert!(size_of::<Thread>() <= arch::THREAD_BYTES);
@@ -65,7 +67,7 @@ impl Thread {
 
     /// The calling thread, if the agent follows it. A child of `vfork` has its parent's storage, and is not followed.
     pub fn followed<'a>() -> Option<&'a Self> {
-        Some(Self::current()).filter(|thread| thread.pid.get() == sys::pid())
+        Some(Self::current()).filter(|thread| thread.pid.get() != 0 && thread.pid.get() == sys::pid())
     }
 
     /// Does `work` with the handling-sample flag set, unless it is set already.
@@ -86,6 +88,21 @@ impl Thread {
         self.handle(|| link::send_text(self, kind, fields, text));
     }
 
+    /// Does `work` with the thread's ids in place, even if the agent does not follow it.
+    #[inline]
+    pub fn as_sender<T>(&self, work: impl FnOnce(&Self) -> T) -> T {
+        let is_followed = self.pid.get() != 0;
+        if !is_followed {
+            self.tid.set(sys::tid());
+            self.pid.set(sys::pid());
+        }
+        let result = work(self);
+        if !is_followed {
+            self.pid.set(0);
+        }
+        result
+    }
+
     /// Both ids in one word, as messages have them.
     pub fn task(&self) -> u64 {
         u64::from(self.tid.get()) << 32 | u64::from(self.pid.get())
@@ -100,8 +117,10 @@ impl Thread {
         let (clock, [first, second], stack) = (sys::thread_clock(), self.name.get(), self.stack.bounds());
         let fields = [clock, first, second, stack.start as u64, stack.end as u64, parent.unwrap_or(0)];
         self.tell(if parent.is_some() { kind::THREAD } else { kind::PROGRAM }, &fields, b"");
-        signals::unblock(self);
-        self.timer.start(self, clock);
+        if link::settings().timer_period > 0 {
+            signals::unblock(self);
+            self.timer.start(self, clock);
+        }
     }
 
     /// Tells the recorder if the thread's name has changed. It must hold the handling-sample flag.
@@ -135,6 +154,7 @@ extern "C" fn end(rounds_left: usize) {
         thread.pid.set(0);
         thread.signal_stack.remove();
         thread.scratch.release();
+        thread.calls.path.release();
     }
 }
 
@@ -145,6 +165,8 @@ struct Birth {
     parent: u64,
     blocks_signal: bool,
     stack_size: usize,
+    /// The key of the stack that it was created from, or zero.
+    origin: u64,
 }
 
 unsafe extern "C" fn run(memory: *mut c_void) -> *mut c_void {
@@ -164,8 +186,15 @@ unsafe fn adopt(memory: usize) -> (Routine, *mut c_void) {
     let top = (here + OUTER_FRAMES).min(pthread_self().max(here)) & !7;
     thread.stack.set(top, birth.stack_size);
     thread.blocks_signal.set(birth.blocks_signal);
-    thread.signal_stack.install(memory);
+    if link::settings().timer_period > 0 {
+        thread.signal_stack.install(memory)
+    } else {
+        signal_stack::free(memory)
+    }
     thread.begin(Some(birth.parent));
+    if birth.origin != 0 {
+        calls::report_plainly(kind::BORN, birth.origin as usize, 0);
+    }
     (birth.routine, birth.argument)
 }
 
@@ -177,11 +206,13 @@ unsafe fn create(
     start: impl FnOnce(Routine, *mut c_void) -> c_int,
 ) -> c_int {
     process::start();
+    calls::streams::note_thread();
     let Some(memory) = link::shared().and_then(|_| signal_stack::allocate()) else {
         return start(routine, argument);
     };
     let (thread, mut defaults, mut stack_size) = (Thread::current(), Attributes::default(), 0);
     let parent = u64::from(sys::tid()) << 32 | u64::from(sys::pid());
+    let origin = if link::settings().creations > 0 { calls::key_of_caller() } else { 0 };
     // SAFETY: the attributes are the program's or fresh ones, and the memory is ours.
     unsafe {
         pthread_attr_init(&raw mut defaults);
@@ -189,8 +220,14 @@ unsafe fn create(
             if attributes.is_null() { &raw const defaults } else { attributes },
             &mut stack_size,
         );
-        let birth =
-            Birth { routine, argument, parent, blocks_signal: thread.blocks_signal.get(), stack_size };
+        let birth = Birth {
+            routine,
+            argument,
+            parent,
+            blocks_signal: thread.blocks_signal.get(),
+            stack_size,
+            origin,
+        };
         signal_stack::last_bytes::<Birth>(memory).write(birth);
     }
     let result = start(run, memory as *mut c_void);

@@ -39,7 +39,7 @@ impl Timer {
     pub fn resume(&self, clock: u64) {
         self.last.set(clock);
         self.ticks.set(sys::thread_ticks());
-        self.set(link::shared().map_or(0, |shared| shared.header().settings.timer_period));
+        self.set(link::settings().timer_period);
     }
 
     /// The CPU time since the last sample.

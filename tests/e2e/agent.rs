@@ -60,6 +60,9 @@ cases! { survives:
     every_way_to_end_a_thread("ends_threads");
     a_child_that_is_killed("kills_a_child");
     a_coroutine("switches_stacks");
+    one_on_a_part_of_the_threads_stack("carves_a_guard_from_its_stack");
+    a_jump_out_of_a_handler_of_the_agents_signal("jumps_out_of_its_handler");
+    a_sandbox_that_kills("forbids_system_calls");
 }
 
 #[test]
@@ -104,11 +107,37 @@ fn enters(compiler: &str, flags: &str) {
     );
     lab.build_with(compiler, "bakery.c", &format!("{flags} -o app"));
     profile(&lab, "./app").assert_ms(";main;knead;mix;", 500.0);
+    lab.run("rec -e heap@1 -e io -e threads -- ./app");
+}
+
+#[test]
+fn a_sanitizer_does_not_see_the_stack_being_copied() {
+    let lab = plain_lab!();
+    skip_unless!(
+        lab.can("echo 'int main() {}' | cc -fsanitize=address -xc - && ./a.out"),
+        "AddressSanitizer does not work here"
+    );
+    lab.build_with("cc", "obey.c", "-fsanitize=address -o app");
+    lab.fails(3, "echo 100 | rec --sampler agent -- ./app");
+}
+
+#[test]
+fn go_with_cgo_is_still_preempted() {
+    let lab = plain_lab!();
+    needs!("go");
+    lab.add("preempted.go");
+    lab.run(concat!(
+        "GOCACHE='",
+        env!("CARGO_TARGET_TMPDIR"),
+        "/go' CGO_ENABLED=1 go build -o app preempted.go"
+    ));
+    assert!(profile(&lab, "timeout -s KILL 50 ./app").ms(";main.spin;") > 0.0);
 }
 
 cases! { enters:
     a_program_with_another_c_library("musl-gcc", "");
     a_program_with_address_sanitizer("cc", "-fsanitize=address");
+    a_program_with_thread_sanitizer("cc", "-fsanitize=thread");
     a_program_that_has_its_own_profiler("cc", "-fno-omit-frame-pointer -pg");
 }
 
@@ -120,7 +149,7 @@ fn a_static_program_runs_unharmed_and_the_reason_is_given() {
         let output = lab.try_run(&format!("echo 20 | rec --sampler agent -- {command}"));
         assert_eq!((output.status.code(), text(&output.stdout).as_str()), (Some(3), "20\n"));
         assert!(text(&output.stderr).contains("linked statically; link it dynamically"), "{output:?}");
-        assert!(lab.warnings("").contains("could not enter ./app"));
+        assert!(lab.warnings("").contains("could not record ./app"));
     }
 }
 

@@ -7,9 +7,11 @@
 mod support;
 
 mod agent;
+mod calls;
 mod control;
 mod counting;
 mod counting_live;
+mod data;
 mod debug_files;
 mod debuginfod;
 mod deep;

@@ -3,7 +3,7 @@
 use crate::support::{Folded, Lab, assert_near};
 
 fn count(profile: &Folded, pattern: &str) -> f64 {
-    profile.ms(pattern) * 1e6
+    profile.weight(pattern) as f64
 }
 
 fn finds_the_page_faults(event: &str) {
@@ -21,7 +21,8 @@ fn finds_the_page_faults(event: &str) {
 
 cases! { finds_the_page_faults:
     page_faults_by_period("page-faults@50");
-    page_faults_by_rate("page-faults");
+    page_faults_by_default("page-faults");
+    page_faults_by_rate("page-faults -F 1000");
 }
 
 /// Whether `rec` can sample the event, or else says why not before the command starts.

@@ -302,8 +302,13 @@ impl Folded {
     }
 
     pub fn ms(&self, pattern: &str) -> f64 {
+        self.weight(pattern) as f64 / 1e6
+    }
+
+    /// The sum of the weights of the paths that match, in the metric's base unit.
+    pub fn weight(&self, pattern: &str) -> u64 {
         let pattern = Regex::new(pattern).unwrap();
-        self.0.iter().filter(|(path, _)| pattern.is_match(path)).map(|(_, weight)| *weight as f64 / 1e6).sum()
+        self.0.iter().filter(|(path, _)| pattern.is_match(path)).map(|(_, weight)| weight).sum()
     }
 
     /// Allows for sampling error, and for what an overloaded recorder loses.

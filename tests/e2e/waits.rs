@@ -65,3 +65,25 @@ cases! { tells_preempted_from_blocked:
     switches_tell_preempted_from_blocked("perf");
     polling_tells_preempted_from_blocked("agent");
 }
+
+fn blames_the_serial_part(sampler: &str) {
+    let lab = plain_lab!();
+    lab.build("imbalance.c");
+    skip_unless!(
+        lab.can(&format!("rec --sampler {sampler} -e wall-time -- ./app")),
+        "wall-time cannot be recorded with {sampler} here"
+    );
+    let idle = lab.folded("--metric idle");
+    // With the agent, a thread that waits for a CPU passes for one that runs.
+    let most = 2.0 * lab.folded("").ms(";main;prepare;|^;<") + 30.0;
+    assert!(
+        (400.0 * 0.7..most).contains(&(idle.ms(";main;prepare;") + idle.ms("^;<").min(200.0))),
+        "{idle:#?}"
+    );
+    assert!(idle.ms(";main;prepare;") > idle.ms(";share;") / 2.0, "{idle:#?}");
+}
+
+cases! { blames_the_serial_part:
+    switches_charge_idleness_to_the_serial_part("perf");
+    polling_charges_idleness_to_the_serial_part("agent");
+}

@@ -4,9 +4,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <poll.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -82,11 +87,11 @@ static void waits_for_the_agents_signal(void) {
   sigset_t none, urgent;
   struct signalfd_siginfo info;
   sigemptyset(&none), sigemptyset(&urgent), sigaddset(&urgent, SIGURG);
-  signal(SIGURG, count);
   sigprocmask(SIG_BLOCK, &urgent, 0);
   work(100);
   kill(getpid(), SIGURG);
   assert(read(signalfd(-1, &urgent, SFD_NONBLOCK), &info, sizeof info) > 0 && info.ssi_pid == getpid());
+  signal(SIGURG, count);
   raise(SIGURG);
   assert(received[SIGURG] == 0 && sigsuspend(&none) == -1 && received[SIGURG] == 1);
   sigprocmask(SIG_UNBLOCK, &urgent, 0);
@@ -148,7 +153,9 @@ static void starts_programs(void) {
   reap();
   if (!fork()) plain(), _exit(0);
   reap();
-  assert(!system("./app plain") && !system("env -i ./app plain") && !system("env LD_PRELOAD= ./app plain"));
+  assert(!system("env -i ./app plain") && !system("env LD_PRELOAD= ./app plain"));
+  clearenv();
+  assert(!system("./app plain"));
   clearenv();
   if (!fork()) execlp(self, self, "plain", (char *)0), _exit(1);
   reap();
@@ -171,6 +178,7 @@ static void kills_a_child(void) {
   wait(0);
 }
 
+static void half_of_it(void) { work(100); }
 static void coroutine(void) { work(200); }
 
 static void switches_stacks(void) {
@@ -181,6 +189,42 @@ static void switches_stacks(void) {
   swapcontext(&home, &away);
 }
 
+static sigjmp_buf before;
+static void jump_back(int signal) { siglongjmp(before, 1); }
+
+static void jumps_out_of_its_handler(void) {
+  signal(SIGURG, jump_back);
+  for (volatile int round = 0; round < 2; round++)
+    if (!sigsetjmp(before, 1)) raise(SIGURG), abort();
+  work(200);
+}
+
+static void carves_a_guard_from_its_stack(void) {
+  static ucontext_t home, away;
+  long page = sysconf(_SC_PAGESIZE);
+  char room[20 * page], *start = room + page - (long)room % page;
+  work(100);
+  mprotect(start + 10 * page, page, PROT_NONE);
+  getcontext(&away);
+  away.uc_stack = (stack_t){start, 0, 10 * page}, away.uc_link = &home;
+  makecontext(&away, half_of_it, 0);
+  swapcontext(&home, &away);
+  mprotect(start + 10 * page, page, PROT_READ | PROT_WRITE);
+}
+
+static void forbids_system_calls(void) {
+  struct sock_filter steps[] = {
+      {BPF_LD | BPF_W | BPF_ABS, 0, 0, 0},
+      {BPF_JMP | BPF_JEQ | BPF_K, 1, 0, SYS_getcpu},
+      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW},
+      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_KILL_PROCESS},
+  };
+  work(200);
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  assert(!syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){4, steps}));
+  hidden_work(50);
+}
+
 int main(int count, char **arguments) {
   self = arguments[0];
   sigfillset(&all);
@@ -189,6 +233,7 @@ int main(int count, char **arguments) {
   WAY(blocks_signals); WAY(blocks_signals_unseen); WAY(handles_signals); WAY(works_in_a_handler);
   WAY(waits_for_the_agents_signal); WAY(fills_a_small_stack); WAY(has_a_tiny_signal_stack);
   WAY(polls_between_ticks); WAY(plain); WAY(closes_descriptors); WAY(starts_programs); WAY(ends_threads);
-  WAY(kills_a_child); WAY(switches_stacks);
+  WAY(kills_a_child); WAY(switches_stacks); WAY(jumps_out_of_its_handler); WAY(carves_a_guard_from_its_stack);
+  WAY(forbids_system_calls);
   return 1;
 }

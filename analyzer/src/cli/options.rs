@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, Parser};
 
 use crate::export::Format;
+use crate::metrics::Kind;
 use crate::profile::Profile;
 use crate::views::{
     Column, Derived, Filter, Grouping, Pattern, Quantity, Query, Selection, ViewKind, parse_time_range,
@@ -123,6 +124,10 @@ struct ViewOptions {
     #[arg(long, value_enum)]
     by: Option<Grouping>,
 
+    /// Begin each thread's paths with the one that created it; needs `rec -e threads`
+    #[arg(long)]
+    creation_context: bool,
+
     /// Add a frame for each loop
     #[arg(long)]
     loops: bool,
@@ -233,8 +238,14 @@ impl Options {
             loops,
             lines,
             collapse_recursion,
+            creation_context: self.view.creation_context,
+            data: view == ViewKind::Data,
             by_name: false,
         };
+        if selection.creation_context && !profile.knows_creators() {
+            bail!("{}", Profile::NO_CREATORS);
+        }
+        let view = if selection.data { ViewKind::TopDown } else { view };
         let depth = depth.map_or(usize::MAX, |depth| depth as usize);
         let mut query = Query { selection, view, call_sites: !merge_call_sites, depth, ..Query::default() };
         for text in &self.view.derive {
@@ -262,6 +273,9 @@ impl Options {
         if let Some(name) = &self.view.metric {
             let column = column(name, &query)?;
             match column.quantity {
+                Quantity::Measured(metric) if profile.metric(metric).kind == Kind::Property => {
+                    bail!("{name} does not add up, so it cannot be a weight; use --view data --sort {name}")
+                }
                 Quantity::Measured(metric) => query.metric = metric,
                 Quantity::Derived(_)
                     if matches!(
@@ -275,6 +289,17 @@ impl Options {
                 }
                 Quantity::Derived(_) => query.sort = Some(column),
             }
+        }
+        if query.selection.data {
+            let metric = profile.metric_with_addresses(query.metric).context(Profile::NO_ADDRESSES)?;
+            if self.view.metric.is_some() && query.sort.is_none() && metric != query.metric {
+                bail!(
+                    "{} has no data addresses; use --metric {}",
+                    profile.metric(query.metric).name,
+                    profile.metric(metric).name
+                );
+            }
+            query.metric = metric;
         }
         query.sort = self.view.sort.as_ref().map(|name| column(name, &query)).transpose()?.or(query.sort);
         Ok(query)

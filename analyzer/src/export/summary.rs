@@ -43,6 +43,10 @@ fn describe(event: &EventInfo) -> String {
         Trigger::Timer => {
             format!("{name} every {period}, by the agent; time in the kernel goes to its caller")
         }
+        Trigger::Allocation if event.period > 1 => {
+            format!("{name}, one block for about every {period} allocated")
+        }
+        Trigger::Allocation | Trigger::Transfer | Trigger::Creation => format!("{name}, every call"),
         Trigger::Blocking => format!("{name}, with a look for blocked threads every {period}"),
     }
 }

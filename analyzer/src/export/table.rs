@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use clap::ValueEnum;
 use serde_json::{Map, Value, json};
 
-use crate::views::{Item, Quantity, View};
+use crate::metrics::Kind;
+use crate::views::{Item, Quantity, View, ViewKind};
 
 const FIELDS: [&str; 8] = ["name", "id", "parent", "depth", "module", "call_site", "inlined", "joint"];
 
@@ -73,9 +74,16 @@ pub fn write_csv(view: &View, tops: Vec<Item>, out: &mut dyn Write) -> io::Resul
 
 pub fn write_json(view: &View, tops: Vec<Item>, out: &mut dyn Write) -> io::Result<()> {
     let (headings, profile) = (headings(view), view.scope.profile);
-    let totals = Value::from_iter(profile.metrics().map(|(id, metric)| (&metric.name, view.scope.total(id))));
+    let totals = Value::from_iter(
+        profile
+            .metrics()
+            .filter(|(_, metric)| metric.kind == Kind::Cost)
+            .map(|(id, metric)| (&metric.name, view.scope.total(id))),
+    );
     let filters = json!(view.scope.selection.filters.iter().map(ToString::to_string).collect::<Vec<_>>());
-    let name = json!(view.query.view.to_possible_value().as_ref().map(|value| value.get_name()));
+    let is_data = view.scope.selection.data && view.query.view == ViewKind::TopDown;
+    let kind = if is_data { ViewKind::Data } else { view.query.view };
+    let name = json!(kind.to_possible_value().as_ref().map(|value| value.get_name()));
     write!(out, r#"{{"view":{name},"filters":{filters},"totals":{totals},"rows":["#)?;
     let mut separator = "\n";
     each_row(view, tops, |row| {

@@ -88,6 +88,28 @@ impl Elf {
         Some(LinkAddress(address.wrapping_add(offset.0 - range.start)))
     }
 
+    /// Given that `offset` is mapped at `start`: the addresses that the whole binary takes, and how far they are from its own.
+    pub fn placed(&self, offset: FileOffset, start: u64) -> Option<(Range<u64>, u64)> {
+        let file = self.parse()?;
+        // A mapping begins at a page, which may be before its segment and within the one before.
+        let is_code = |segment: &object::Segment| {
+            segment.permissions().executable()
+                && segment.file_range().0.saturating_add(segment.file_range().1) > offset.0
+        };
+        let code = file.segments().find(is_code)?;
+        let bias =
+            start.wrapping_sub(code.address().wrapping_sub(code.file_range().0).wrapping_add(offset.0));
+        let low = file.segments().map(|segment| segment.address()).min()?;
+        let high = file.segments().map(|segment| segment.address().saturating_add(segment.size())).max()?;
+        Some((low.wrapping_add(bias)..high.wrapping_add(bias), bias))
+    }
+
+    /// Whether a place in the file is in the section of this name.
+    pub fn is_in_section(&self, name: &str, offset: FileOffset) -> bool {
+        let range = self.parse().and_then(|file| file.section_by_name(name)?.file_range());
+        range.is_some_and(|(start, size)| offset.0.wrapping_sub(start) < size)
+    }
+
     /// The bytes that are loaded at `address`, to the end of their segment.
     pub fn bytes_at(&self, address: LinkAddress) -> &[u8] {
         let within = |(range, start): &(Range<u64>, u64)| {

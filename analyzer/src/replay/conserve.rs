@@ -21,9 +21,9 @@ type Gap = (Option<ThreadId>, Special, u64);
 /// With `damaged`, samples may be missing from the trace, so what is unexplained counts as lost.
 pub fn fill_gaps(state: &State, damaged: bool, sums: &mut Accumulator) {
     for (index, (event, counts)) in state.run.events.iter().zip(&state.counts).enumerate() {
-        let metric = MetricId::at(index);
+        let metric = sums.metrics[index];
         let event = &match counts.method.trigger {
-            Trigger::Blocking => continue,
+            Trigger::Blocking | Trigger::Allocation | Trigger::Transfer | Trigger::Creation => continue,
             Trigger::Rate(_) => Event { period: mean_weight(metric, &sums.bundles), ..event.clone() },
             Trigger::Period | Trigger::Timer => event.clone(),
         };
@@ -71,7 +71,7 @@ fn cap_surpluses(index: usize, event: &Event, counts: &Counts, sums: &mut Accumu
     for (thread, (count, _)) in ended_threads(event, counts) {
         let Some(sampled) = sums.sampled[index].get_mut(&thread) else { continue };
         if sampled.saturating_sub(count) > event.period / 10 {
-            let left = sums.bundles[thread.index()].scale(MetricId::at(index), count, *sampled);
+            let left = sums.bundles[thread.index()].scale(sums.metrics[index], count, *sampled);
             handed_on = handed_on.saturating_add(std::mem::replace(sampled, left).saturating_sub(left));
         }
     }
@@ -96,7 +96,7 @@ fn ended_threads(event: &Event, counts: &Counts) -> BTreeMap<ThreadId, (u64, u64
 }
 
 /// At the time of each of the clock's totals, or else the first event's, how much of it had gone unsampled so far.
-pub fn unsampled_through_time(state: &State, bundles: &[Bundle]) -> Vec<(u64, u64)> {
+pub fn unsampled_through_time(state: &State, metrics: &[MetricId], bundles: &[Bundle]) -> Vec<(u64, u64)> {
     let event = state.clock_event().unwrap_or(0);
     let mut totals: Vec<_> = state.counts[event]
         .totals
@@ -109,7 +109,7 @@ pub fn unsampled_through_time(state: &State, bundles: &[Bundle]) -> Vec<(u64, u6
     for bundle in bundles {
         let mut interval =
             bundle.samples.first().map_or(0, |first| totals.partition_point(|total| total.0 < first.time));
-        for sample in bundle.samples.iter().filter(|sample| sample.metric.index() == event) {
+        for sample in bundle.samples.iter().filter(|sample| sample.metric == metrics[event]) {
             interval += totals[interval..].iter().take_while(|total| total.0 < sample.time).count();
             sampled[interval] = sampled[interval].saturating_add(sample.weight);
         }

@@ -1,6 +1,7 @@
 //! Puts into words what a trace says of its run, and of its own gaps.
 
 use callgrove_format::chunk::Damage;
+use callgrove_format::record::Trigger;
 
 use super::conserve::is_partial;
 use super::state::State;
@@ -90,16 +91,20 @@ pub fn caveats(state: &State, info: &RunInfo) -> Vec<String> {
     });
     let unentered = state.unentered.iter().map(|program| {
         format!(
-            "the agent could not enter {}: {}",
+            "the agent could not record {}: {}",
             printable(&program.path),
             printable(program.reason.as_bytes())
         )
     });
-    let hidden = state.wait_metrics().filter(|_| !state.unreadable.is_empty()).map(|_| {
-        format!(
-            "{} could not be read, so some waits are under <idle>; record with CAP_SYS_PTRACE",
-            counted(state.unreadable.len() as u64, "program")
-        )
-    });
+    let hidden = info
+        .events
+        .iter()
+        .find(|event| event.trigger == Trigger::Blocking && !state.unreadable.is_empty())
+        .map(|_| {
+            format!(
+                "{} could not be read, so some waits are under <idle>; record with CAP_SYS_PTRACE",
+                counted(state.unreadable.len() as u64, "program")
+            )
+        });
     shared.chain(unentered).chain(hidden).collect()
 }

@@ -6,10 +6,13 @@
 
 mod code;
 mod conserve;
+mod creation;
 mod deep;
 mod facts;
 mod history;
 mod layers;
+mod layout;
+mod memory;
 mod samples;
 mod spaces;
 mod state;
@@ -23,9 +26,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail};
 use callgrove_format::Malformed;
 use callgrove_format::chunk::{Chunk, Damage, Kind, OpenError, TraceFile};
-use callgrove_format::record::{Trigger, Unit};
+use callgrove_format::record::Trigger;
 use deep::Ballot;
 use facts::{caveats, describe_damage, run_info};
+use layout::Layout;
 use rayon::prelude::*;
 use samples::Piece;
 use state::State;
@@ -33,11 +37,9 @@ use sums::Accumulator;
 
 use crate::cct::Site;
 use crate::ids::Id;
-use crate::metrics::{Metric, MetricId};
 use crate::module::{Module, Search};
 use crate::profile::Profile;
 use crate::symbols::Symbols;
-use crate::text::printable;
 
 /// Reported as a load goes on.
 #[derive(Clone, Copy, Debug)]
@@ -68,28 +70,29 @@ pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Syn
     let search = Arc::new(search);
     let modules = state.modules(&search);
 
-    let metrics = metrics(&state);
-    let counter = MetricId::at(metrics.len() - 1);
-    let mut sums = unwind_all(&trace, &state, &modules, counter, !settings.ignore_reads, progress);
+    let layout = Layout::of(&state);
+    let mut sums = unwind_all(&trace, &state, &modules, &layout, !settings.ignore_reads, progress);
     damage.append(&mut sums.damage);
     conserve::fill_gaps(&state, !damage.is_empty(), &mut sums);
+    let found = memory::replay(&trace, &state, &modules, &layout, &mut sums);
+    damage.append(&mut sums.damage);
     let Accumulator { mut cct, mut bundles, mut quality, .. } = sums;
     bundles.par_iter_mut().for_each(|bundle| bundle.samples.sort_by_key(|sample| sample.time));
-    state
-        .wait_metrics()
-        .into_iter()
-        .for_each(|metrics| waits::charge(&state, metrics, &mut cct, &mut bundles));
-    quality.weigh(&metrics, &cct, &bundles);
+    if let Some(metrics) = layout.waits {
+        waits::charge(&state, metrics, &mut cct, &mut bundles);
+    }
+    creation::hang(&state, &found.origins, &mut cct, &mut bundles);
+    quality.weigh(&layout.metrics, &cct, &bundles);
     let mut info = run_info(&state, trace.size());
     let last_samples = bundles.iter().filter_map(|bundle| bundle.samples.last());
     info.duration = last_samples.map(|sample| sample.time.saturating_add(1)).fold(info.duration, u64::max);
     for life in bundles.iter_mut().map(|bundle| &mut bundle.thread.life) {
         *life = life.start.min(info.duration)..life.end.min(info.duration);
     }
-    let unsampled = conserve::unsampled_through_time(&state, &bundles);
+    let unsampled = conserve::unsampled_through_time(&state, &layout.first, &bundles);
 
     progress(Progress::Naming);
-    let symbols = Symbols::resolve(&cct, &modules, &state.kernel_symbols, &state.jit_names);
+    let symbols = Symbols::resolve(&cct, &modules, &state.kernel_symbols, &state.jit_names, &found.variables);
     let mut hit = vec![false; modules.len()];
     for (_, site) in cct.sites() {
         if let Site::Code(module, _) = site {
@@ -110,7 +113,19 @@ pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Syn
     quality.lost_mappings = state.lost_mappings;
     quality.by_agent = info.events.iter().any(|event| event.trigger == Trigger::Timer);
     quality.caveats = caveats(&state, &info);
-    Ok(Profile { info, unsampled, metrics, cct, bundles, symbols, quality, modules, ..Profile::default() })
+    let (pacemaker, metrics) = (layout.first[state.clock_event().unwrap_or(0)].index(), layout.metrics);
+    Ok(Profile {
+        info,
+        unsampled,
+        pacemaker,
+        metrics,
+        cct,
+        bundles,
+        symbols,
+        quality,
+        modules,
+        ..Profile::default()
+    })
 }
 
 fn open(path: &Path) -> Result<TraceFile> {
@@ -142,7 +157,7 @@ fn unwind_all<'a>(
     trace: &TraceFile,
     state: &'a State,
     modules: &[Module],
-    counter: MetricId,
+    layout: &Layout,
     use_reads: bool,
     progress: &(dyn Fn(Progress) + Sync),
 ) -> Accumulator<'a> {
@@ -150,7 +165,7 @@ fn unwind_all<'a>(
     let (samples, reads) =
         (of_kind(Kind::SAMPLES), if use_reads { of_kind(Kind::READS) } else { Vec::new() });
     let report = |done| progress(Progress::Unwinding(done, samples.len() + reads.len()));
-    let mut sums = Accumulator::new(state, counter, !reads.is_empty());
+    let mut sums = Accumulator::new(state, layout, !reads.is_empty());
     in_order(
         &samples,
         report,
@@ -182,22 +197,4 @@ fn in_order<T: Send>(
         results = rayon::join(|| earlier.into_iter().for_each(&mut merge), all).1;
     }
     results.into_iter().for_each(merge);
-}
-
-/// Each event is a metric with its own index, and `samples` is the last.
-fn metrics(state: &State) -> Vec<Metric> {
-    let mut metrics: Vec<_> = state
-        .run
-        .events
-        .iter()
-        .map(|event| Metric::cost(&printable(event.name.as_bytes()), event.unit))
-        .collect();
-    if let Some(waits) = state.wait_metrics() {
-        metrics.extend(["off-cpu", "idle"].map(|name| Metric::cost(name, Unit::Nanoseconds)));
-        [waits.cpu, waits.off_cpu]
-            .into_iter()
-            .for_each(|part| metrics[part.index()].part_of = Some(waits.wall));
-    }
-    metrics.push(Metric::cost("samples", Unit::Count));
-    metrics
 }

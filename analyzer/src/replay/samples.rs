@@ -25,6 +25,7 @@ pub struct Unwound {
     pub event: u16,
     pub weight: u64,
     pub sp: u64,
+    pub address: Option<Address>,
     pub node: NodeId,
     pub partial: Option<Cause>,
     /// The frame at which it was cut, and that frame's pc.
@@ -52,7 +53,7 @@ impl Piece {
         let mut walkers = FxHashMap::<u32, (Option<Version>, Walker)>::default();
         let cct = &mut self.cct;
         while let Some(Entry { head, time, snapshot, unchanged_from }) = reader.read()? {
-            let Sample { task, event, weight, user, .. } = head;
+            let Sample { task, event, weight, user, address, .. } = head;
             if usize::from(event) >= state.run.events.len() {
                 return Err(Malformed::Record);
             }
@@ -113,6 +114,7 @@ impl Piece {
                 event,
                 weight,
                 sp: snapshot.sp,
+                address,
                 node,
                 partial,
                 anchor,

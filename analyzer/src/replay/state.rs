@@ -14,11 +14,10 @@ use callgrove_format::record::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::history::History;
+use super::memory::{Change, What};
 use super::spaces::{Content, Spaces};
-use super::waits::WaitMetrics;
 use crate::cct::{JitId, Thread, ThreadId};
 use crate::ids::{Id, Interner};
-use crate::metrics::MetricId;
 use crate::module::{Module, ModuleId, Search};
 use crate::text::printable;
 
@@ -48,6 +47,12 @@ pub struct State {
     pub last_time: u64,
     pub spaces: Spaces,
     pub threads: Vec<Thread>,
+    /// By thread, the one that started it, unless it has become another program.
+    pub parents: Vec<Option<ThreadId>>,
+    /// What happened to each process's memory, in the order of time.
+    pub changes: Vec<Change>,
+    /// Whether samples have data addresses.
+    pub has_data_mappings: bool,
     pub by_tid: History<ThreadId>,
     pub counts: Vec<Counts>,
     /// By thread, as far as any has them.
@@ -92,6 +97,7 @@ impl State {
             };
             damage.extend(read_chunk(trace, chunk, take).err());
         }
+        state.changes.sort_by_key(|change| change.time);
         state.kernel_symbols.sort_by_key(|symbol| symbol.start);
         state.unplaced.sort_by_key(|symbol| symbol.time);
         for JitSymbol { time, pid, start, length, name } in std::mem::take(&mut state.unplaced) {
@@ -108,6 +114,9 @@ impl State {
             last_time: run.start,
             spaces: Spaces::default(),
             threads: Vec::new(),
+            parents: Vec::new(),
+            changes: Vec::new(),
+            has_data_mappings: false,
             by_tid: History::default(),
             counts: vec![Counts::default(); run.events.len()],
             kernel_symbols: Vec::new(),
@@ -133,19 +142,25 @@ impl State {
         match record {
             Record::Run(_) => {}
             Record::Exit(exit) => {
+                self.changes.push(Change { time: exit.time, pid: exit.task.pid, what: What::ThreadEnded });
                 let thread = self.thread(exit.task, exit.time);
                 let life = &mut self.threads[thread.index()].life;
                 life.end = exit.time.saturating_sub(self.run.start).max(life.start);
             }
             Record::End(end) => (self.last_time, self.end) = (end.time, Some(end)),
             Record::Fork(fork) => {
-                let parent = self
-                    .by_tid
-                    .at(fork.parent.tid, fork.time)
-                    .map(|parent| self.threads[parent.index()].clone());
-                self.begin_thread(fork.task, fork.time, parent.unwrap_or_default());
-                if fork.task.pid != fork.parent.pid {
-                    self.spaces.begin(fork.task.pid, fork.time, Some(fork.parent.pid));
+                let parent = self.by_tid.at(fork.parent.tid, fork.time);
+                let names = parent.map(|parent| self.threads[parent.index()].clone());
+                let thread = self.begin_thread(fork.task, fork.time, names.unwrap_or_default());
+                self.parents[thread.index()] = parent;
+                if fork.task.pid == fork.parent.pid {
+                    self.changes.push(Change {
+                        time: fork.time,
+                        pid: fork.task.pid,
+                        what: What::ThreadBegan,
+                    });
+                } else {
+                    self.begin_process(fork.task.pid, fork.time, Some(fork.parent.pid));
                 }
             }
             Record::Name(name) => {
@@ -154,11 +169,11 @@ impl State {
                 if name.exec && self.threads[thread.index()].life.end != u64::MAX {
                     thread = self.begin_thread(name.task, name.time, Thread::default());
                 }
-                let thread = &mut self.threads[thread.index()];
+                let (thread, parent) = (&mut self.threads[thread.index()], &mut self.parents[thread.index()]);
                 thread.name = printable(&name.name);
                 if name.exec {
-                    thread.process = thread.name.clone();
-                    self.spaces.begin(name.task.pid, name.time, None);
+                    (thread.process, *parent) = (thread.name.clone(), None);
+                    self.begin_process(name.task.pid, name.time, None);
                 }
             }
             Record::Mapping(mapping) => self.map(mapping),
@@ -212,6 +227,11 @@ impl State {
         }
     }
 
+    fn begin_process(&mut self, pid: u32, time: u64, parent: Option<u32>) {
+        self.spaces.begin(pid, time, parent);
+        self.changes.push(Change { time, pid, what: What::Began(parent) });
+    }
+
     fn begin_thread(&mut self, task: Task, time: u64, names: Thread) -> ThreadId {
         let thread = ThreadId::at(self.threads.len());
         self.threads.push(Thread {
@@ -220,6 +240,7 @@ impl State {
             life: time.saturating_sub(self.run.start)..u64::MAX,
             ..names
         });
+        self.parents.push(None);
         self.by_tid.begin(task.tid, time, thread);
         thread
     }
@@ -243,20 +264,15 @@ impl State {
         self.run.events.iter().zip(&self.counts).position(is_clock)
     }
 
-    /// The metrics that follow the events', if `wall-time` was recorded.
-    pub fn wait_metrics(&self) -> Option<WaitMetrics> {
-        let wall = self.counts.iter().position(|counts| counts.method.trigger == Trigger::Blocking)?;
-        let cpu =
-            self.run.events.iter().position(|event| event.name == "cpu-time").filter(|&cpu| cpu != wall)?;
-        let [wall, cpu, off_cpu, idle] =
-            [wall, cpu, self.counts.len(), self.counts.len() + 1].map(MetricId::at);
-        Some(WaitMetrics { wall, cpu, off_cpu, idle })
-    }
-
     fn map(&mut self, mapping: Mapping) {
-        let Some(end) = mapping.start.0.checked_add(mapping.length).filter(|_| mapping.executable) else {
-            return;
-        };
+        let Some(end) = mapping.start.0.checked_add(mapping.length) else { return };
+        let (time, pid) = (mapping.time, mapping.pid);
+        let change = |what| Change { time, pid, what };
+        if !mapping.executable {
+            let path = if let Backing::File { path, .. } = mapping.backing { path } else { Vec::new() };
+            self.has_data_mappings = true;
+            return self.changes.push(change(What::Data(mapping.start.0..end, path)));
+        }
         let content = match mapping.backing {
             Backing::Anonymous => Content::Anonymous,
             mut backing => {
@@ -269,6 +285,7 @@ impl State {
                 if module.index() == self.paths.len() {
                     self.paths.push(path);
                 }
+                self.changes.push(change(What::Code(mapping.start.0..end, module, mapping.offset)));
                 Content::Module(module, mapping.offset)
             }
         };

@@ -5,9 +5,11 @@ use callgrove_format::record::Task;
 use rustc_hash::FxHashMap;
 
 use super::deep::{AnchorId, Anchors, Ballot};
+use super::layout::Layout;
+use super::memory::Touch;
 use super::samples::{Piece, Unwound};
 use super::state::State;
-use crate::cct::{Bundle, Cct, Sample, Site, Special, Thread, ThreadId};
+use crate::cct::{Bundle, Cct, NodeId, Sample, Site, Special, Thread, ThreadId};
 use crate::ids::Id;
 use crate::metrics::MetricId;
 use crate::quality::{Cause, Quality};
@@ -16,7 +18,12 @@ use crate::quality::{Cause, Quality};
 pub struct Accumulator<'a> {
     state: &'a State,
     /// The metric that counts samples.
-    counter: MetricId,
+    pub counter: MetricId,
+    /// By event.
+    pub metrics: Vec<MetricId>,
+    /// The stacks of calls by their numbers, each with the reason if it is partial.
+    pub stacks: FxHashMap<u64, (NodeId, Option<Cause>)>,
+    pub touches: Vec<Touch>,
     pub cct: Cct,
     pub bundles: Vec<Bundle>,
     pub quality: Quality,
@@ -31,10 +38,13 @@ pub struct Accumulator<'a> {
 }
 
 impl<'a> Accumulator<'a> {
-    pub fn new(state: &'a State, counter: MetricId, with_reads: bool) -> Self {
+    pub fn new(state: &'a State, layout: &Layout, with_reads: bool) -> Self {
         Self {
             state,
-            counter,
+            counter: layout.counter,
+            metrics: layout.first.clone(),
+            stacks: FxHashMap::default(),
+            touches: Vec::new(),
             cct: Cct::default(),
             bundles: state
                 .threads
@@ -64,6 +74,10 @@ impl<'a> Accumulator<'a> {
         for mut sample in piece.samples {
             let thread = sample.thread.unwrap_or_else(|| self.stranger(sample.task));
             sample.node = renumber(sample.node);
+            if self.state.counts[usize::from(sample.event)].method.trigger.is_call() {
+                self.stacks.insert(sample.weight, (sample.node, sample.partial));
+                continue;
+            }
             let anchor = sample.anchor.take().map(|anchor| *anchor);
             match self
                 .anchors
@@ -104,13 +118,17 @@ impl<'a> Accumulator<'a> {
     fn count(&mut self, thread: ThreadId, sample: &Unwound) {
         let event = usize::from(sample.event);
         let metrics = &mut self.bundles[thread.index()].metrics;
-        metrics.increment(sample.node, MetricId::at(event), sample.weight);
+        metrics.increment(sample.node, self.metrics[event], sample.weight);
         metrics.increment(sample.node, self.counter, 1);
         if self.state.counts[event].total().is_some_and(|(until, _)| sample.time <= until) {
             let sampled = self.sampled[event].entry(thread).or_default();
             *sampled = sampled.saturating_add(sample.weight);
         }
-        let (time, metric) = (sample.time.saturating_sub(self.state.run.start), MetricId::at(event));
+        let (time, metric) = (sample.time.saturating_sub(self.state.run.start), self.metrics[event]);
+        self.touches.extend(sample.address.map(|address| {
+            let (pid, at) = (sample.task.pid, self.bundles[thread.index()].samples.len());
+            Touch { time: sample.time, pid, thread, sample: at, address: address.0, sp: sample.sp }
+        }));
         self.bundles[thread.index()].samples.push(Sample {
             time,
             weight: sample.weight,

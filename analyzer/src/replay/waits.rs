@@ -4,27 +4,17 @@ use std::ops::Range;
 
 use callgrove_format::record::{OffCpu, Waited};
 
+use super::layout::WaitMetrics;
 use super::state::State;
 use crate::cct::{Bundle, Cct, NodeId, Sample, Site, Span, Special};
-use crate::ids::Id;
-use crate::metrics::MetricId;
 
 /// A thread has run for at most about this many periods, in quarters, when its next sample comes.
 /// Beyond that it was where no sample could be taken.
 const USUAL_GAP: u64 = 5;
 
-/// The metrics of a recording of `wall-time`.
-#[derive(Clone, Copy)]
-pub struct WaitMetrics {
-    pub wall: MetricId,
-    pub cpu: MetricId,
-    pub off_cpu: MetricId,
-    pub idle: MetricId,
-}
-
 /// Each bundle's samples must be in the order of time.
 pub fn charge(state: &State, metrics: WaitMetrics, cct: &mut Cct, bundles: &mut [Bundle]) {
-    let sees_kernel = state.run.events[metrics.cpu.index()].kernel;
+    let sees_kernel = state.run.events.iter().any(|event| event.name == "cpu-time" && event.kernel);
     for (bundle, (waits, sums)) in bundles.iter_mut().zip(&state.waits) {
         let of = |metric| bundle.samples.iter().filter(|sample| sample.metric == metric).copied().collect();
         let mut thread = Thread {

@@ -7,6 +7,7 @@ mod dwarf;
 mod loops;
 mod plt;
 mod table;
+mod variables;
 
 use std::ops::Range;
 
@@ -16,6 +17,7 @@ pub(crate) use plt::Stubs;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 pub(crate) use table::SymbolTable;
+pub(crate) use variables::{DataSymbols, Variables};
 
 use crate::cct::{Cct, JitId, Site, SiteId};
 use crate::ids::{Id, Interner, id};
@@ -150,6 +152,7 @@ impl Symbols {
         modules: &[Module],
         kernel: &[KernelSymbol],
         jit: &Interner<JitId, Vec<u8>>,
+        variables: &Variables,
     ) -> Self {
         let mut symbols = Self::default();
         let mut by_module = vec![Vec::<(FileOffset, SiteId)>::new(); modules.len()];
@@ -160,8 +163,22 @@ impl Symbols {
                 Site::Jit(name) => {
                     Some((demangle::jit(&jit[name]), Origin::User(symbols.add_text("[jit]".to_owned()))))
                 }
-                // The program has no such frames.
-                Site::Code(module, _) if modules[module.index()].is_agent() => None,
+                // The program has no such frames, but what the agent's work costs should not pass for its own.
+                Site::Code(module, offset) if modules[module.index()].is_agent() => {
+                    let is_work = modules[module.index()]
+                        .binary()
+                        .is_some_and(|elf| elf.is_in_section("callgrove_work", offset));
+                    special("<recording>").filter(|_| is_work)
+                }
+                Site::Variable(variable) => {
+                    let (name, module) = variables[variable].clone();
+                    Some((
+                        name,
+                        module.map_or(Origin::Special, |module| {
+                            Origin::User(symbols.add_text(modules[module.index()].name()))
+                        }),
+                    ))
+                }
                 Site::Code(module, offset) => {
                     by_module[module.index()].push((offset, id));
                     None

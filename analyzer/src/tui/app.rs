@@ -84,7 +84,7 @@ pub struct App<'p> {
 impl<'p> App<'p> {
     pub fn new(profile: &'p Profile, sources: &'p Sources, mut query: Query) -> Self {
         let tab = match query.view {
-            ViewKind::TopDown => Tab::TopDown,
+            ViewKind::TopDown | ViewKind::Data => Tab::TopDown,
             ViewKind::BottomUp => Tab::BottomUp,
             ViewKind::Threads => Tab::Threads,
             ViewKind::Timeline => Tab::Timeline,

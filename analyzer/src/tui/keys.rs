@@ -45,6 +45,8 @@ pub enum Toggle {
     Recursion,
     CallSites,
     Grouping,
+    Creators,
+    Data,
     Nesting,
     FullNames,
     Percentages,
@@ -133,6 +135,8 @@ pub const BINDINGS: &[Binding] = {
         "C" "merge call sites": Char('C') => toggle(Toggle::CallSites);
         "W" "whole names": Char('W') => toggle(Toggle::FullNames);
         "b" "by process, by thread, merged": Char('b') => toggle(Toggle::Grouping);
+        "T" "threads under their creators": Char('T') => toggle(Toggle::Creators);
+        "V" "by variable touched": Char('V') => toggle(Toggle::Data);
         "m" "flat: modules; threads: all": Char('m') => toggle(Toggle::Nesting);
         "%" "values or percentages": Char('%') => toggle(Toggle::Percentages);
         "< >" "sort by another column": Char('<') => NextSort(-1), Char('>') => NextSort(1);

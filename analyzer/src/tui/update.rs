@@ -9,6 +9,8 @@ use ratatui::layout::Position;
 use super::app::{App, Pane, Tab};
 use super::keys::{self, Action, Move, Toggle, Verb};
 use super::prompt::Prompt;
+use crate::metrics::Kind;
+use crate::profile::Profile;
 use crate::views::{Filter, Grouping, Pattern, Quantity, ViewKind};
 
 /// What the main loop is to do.
@@ -193,6 +195,16 @@ impl App<'_> {
                 };
                 self.show(Tab::Flat);
             }
+            Toggle::Creators if self.profile.knows_creators() => {
+                self.change(|query| query.selection.creation_context ^= true)
+            }
+            Toggle::Creators => self.message = Some(Profile::NO_CREATORS.to_owned()),
+            Toggle::Data => match self.profile.metric_with_addresses(self.query.metric) {
+                Some(metric) => self.change(|query| {
+                    (query.selection.data, query.metric, query.sort) = (!query.selection.data, metric, None)
+                }),
+                None => self.message = Some(Profile::NO_ADDRESSES.to_owned()),
+            },
             Toggle::Inlining => self.change(|query| query.selection.no_inline ^= true),
             Toggle::Loops => self.change(|query| query.selection.loops ^= true),
             Toggle::Recursion => self.change(|query| query.selection.collapse_recursion ^= true),
@@ -216,7 +228,9 @@ impl App<'_> {
             columns.len(),
         )];
         self.change(|query| {
-            if let Quantity::Measured(metric) = column.quantity {
+            if let Quantity::Measured(metric) = column.quantity
+                && view.scope.profile.metric(metric).kind == Kind::Cost
+            {
                 query.metric = metric;
             }
             // Each view keeps its own order unless another was asked for.

@@ -1,7 +1,7 @@
 //! The columns of a view: the inclusive and the exclusive value of every metric, measured or derived.
 
 use super::{Item, View};
-use crate::metrics::MetricId;
+use crate::metrics::{Kind, MetricId};
 use crate::text::{number, quantity};
 
 /// What a pair of columns shows.
@@ -25,7 +25,12 @@ pub struct Column {
 impl View<'_> {
     /// Every column, in pairs.
     pub fn columns(&self) -> Vec<Column> {
-        let measured = self.scope.profile.metrics().map(|(metric, _)| Quantity::Measured(metric));
+        let measured = self
+            .scope
+            .profile
+            .metrics()
+            .filter(|(_, metric)| metric.kind == Kind::Cost || self.scope.selection.data);
+        let measured = measured.map(|(metric, _)| Quantity::Measured(metric));
         let mut quantities: Vec<_> = measured.collect();
         // The count of samples says least, so it comes last.
         let last = quantities.len() - 1;

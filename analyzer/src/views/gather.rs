@@ -1,7 +1,6 @@
 //! Adds up some threads' costs by node.
 
-use std::ops::Range;
-
+use super::Selection;
 use super::select::each_cost;
 use crate::cct::{NodeId, ThreadId};
 use crate::ids::Id;
@@ -30,10 +29,11 @@ impl<'a> Gatherer<'a> {
         Self { profile, values: vec![0; nodes * profile.metrics.len()], touched: vec![false; nodes] }
     }
 
-    pub fn gather(&mut self, threads: &[ThreadId], time: Option<Range<u64>>) -> NodeCosts {
+    pub fn gather(&mut self, threads: &[ThreadId], selection: &Selection) -> NodeCosts {
+        let time = selection.time();
         let (metrics, preorder, mut nodes) = (&self.profile.metrics, self.profile.preorder(), Vec::new());
         for &thread in threads {
-            each_cost(self.profile, thread, time.as_ref(), |node, metric, value| {
+            each_cost(self.profile, selection, thread, time.as_ref(), |node, metric, value| {
                 let sum = &mut self.values[node.index() * metrics.len() + metric.index()];
                 *sum = if metrics[metric.index()].kind == Kind::Cost {
                     sum.saturating_add(value)

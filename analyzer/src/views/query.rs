@@ -62,6 +62,10 @@ pub struct Selection {
     pub lines: bool,
     /// When a path enters a function that it is already in, go back to that frame.
     pub collapse_recursion: bool,
+    /// Begin each thread's paths with the one that created it.
+    pub creation_context: bool,
+    /// Take the samples that have a data address, each under the variable that it touched.
+    pub data: bool,
     /// Make functions of one name in different binaries one. Outputs that show only names need this.
     pub by_name: bool,
 }
@@ -85,6 +89,9 @@ pub enum ViewKind {
     Threads,
     /// Threads in lanes, and what each ran when
     Timeline,
+    /// Variables above the paths that touched them
+    // A query has the top-down view of a selection of data instead.
+    Data,
 }
 
 impl ViewKind {

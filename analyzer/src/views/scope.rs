@@ -278,12 +278,16 @@ impl<'p> Scope<'p> {
         for Group { threads, leaves } in &self.groups {
             leaves.iter().for_each(|&(rank, instance)| bearers[rank as usize] = instance);
             for &thread in threads {
-                super::select::each_cost(self.profile, thread, time.as_ref(), |node, metric, value| {
-                    match bearers[preorder.rank(node) as usize] {
+                super::select::each_cost(
+                    self.profile,
+                    &self.selection,
+                    thread,
+                    time.as_ref(),
+                    |node, metric, value| match bearers[preorder.rank(node) as usize] {
                         Self::ROOT => {}
                         instance => take(thread, instance, metric, value),
-                    }
-                });
+                    },
+                );
             }
             leaves.iter().for_each(|&(rank, _)| bearers[rank as usize] = Self::ROOT);
         }
@@ -294,11 +298,17 @@ impl<'p> Scope<'p> {
         let (time, mut costs) = (self.selection.time(), BTreeMap::<_, u64>::new());
         for &thread in self.groups.iter().flat_map(|group| &group.threads) {
             let leaf = self.leaves_of(thread);
-            super::select::each_cost(self.profile, thread, time.as_ref(), |node, of, value| {
-                if of == metric && leaf(node).is_some() {
-                    costs.entry(node).and_modify(|sum| *sum = sum.saturating_add(value)).or_insert(value);
-                }
-            });
+            super::select::each_cost(
+                self.profile,
+                &self.selection,
+                thread,
+                time.as_ref(),
+                |node, of, value| {
+                    if of == metric && leaf(node).is_some() {
+                        costs.entry(node).and_modify(|sum| *sum = sum.saturating_add(value)).or_insert(value);
+                    }
+                },
+            );
         }
         costs
     }

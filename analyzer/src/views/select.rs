@@ -6,9 +6,9 @@ use std::ops::Range;
 use indexmap::IndexMap;
 
 use super::{Filter, Grouping, Pattern, Selection};
-use crate::cct::{NodeId, Site, Special, Thread, ThreadId};
+use crate::cct::{Bundle, NodeId, Site, Special, Thread, ThreadId};
 use crate::ids::Id;
-use crate::metrics::MetricId;
+use crate::metrics::{Kind, MetricId};
 use crate::profile::Profile;
 use crate::symbols::Symbols;
 
@@ -87,22 +87,43 @@ impl Selection {
     }
 }
 
+impl Selection {
+    /// Where a node of a thread's is, if the thread is hung under its creator.
+    #[inline]
+    pub(super) fn place(&self, bundle: &Bundle, node: NodeId) -> NodeId {
+        if self.creation_context { bundle.hung.get(&node).copied().unwrap_or(node) } else { node }
+    }
+
+    /// The costs that it is of: the thread's own, or those by variable.
+    pub(super) fn costs<'a>(&self, bundle: &'a Bundle) -> Option<&'a Bundle> {
+        if self.data { bundle.data.as_deref() } else { Some(bundle) }
+    }
+}
+
 /// Gives `take` a thread's costs within `time`, or all of them.
 #[inline]
 pub fn each_cost(
     profile: &Profile,
+    selection: &Selection,
     thread: ThreadId,
     time: Option<&Range<u64>>,
     mut take: impl FnMut(NodeId, MetricId, u64),
 ) {
-    let bundle = &profile.bundles[thread.index()];
+    let own = profile.bundle(thread);
+    let Some(bundle) = selection.costs(own) else { return };
     let mut take = |node, metric, value| {
+        let node = selection.place(own, node);
         take(node, metric, value);
         profile.metric(metric).part_of.into_iter().for_each(|whole| take(node, whole, value));
     };
     let Some(time) = time else {
         return bundle.metrics.iter().for_each(|(node, metric, value)| take(node, metric, value));
     };
+    if selection.data {
+        let properties =
+            bundle.metrics.iter().filter(|&(_, metric, _)| profile.metric(metric).kind == Kind::Property);
+        properties.for_each(|(node, metric, value)| take(node, metric, value));
+    }
     let counter = profile.sample_counter();
     for sample in bundle.samples_in(time) {
         take(sample.node, sample.metric, sample.weight);
@@ -117,9 +138,9 @@ pub fn each_cost(
     }
     // Costs with no samples have no exact times. A thread's last moments are at its end, and the
     // rest is spread over its life as the whole run's unsampled time is.
-    let life = &bundle.thread.life;
+    let life = &own.thread.life;
     for &(node, metric, value) in &bundle.unsampled {
-        let at_end = bundle.thread.pid != 0
+        let at_end = own.thread.pid != 0
             && profile.cct.site(profile.cct.node(node).site) == Site::Special(Special::TooShort);
         let by = |time: u64| match time {
             _ if time >= life.end => value,

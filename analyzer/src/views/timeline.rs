@@ -8,13 +8,15 @@ use smallvec::SmallVec;
 
 use super::select::each_cost;
 use super::{Cost, InstanceId, Item, Scope};
-use crate::cct::ThreadId;
+use crate::cct::{Sample, ThreadId};
 use crate::ids::Id;
 
 /// Into how many parts the timeline's tree cuts the run.
 const SLICES: u64 = 40;
 /// How many of a cell's samples decide what it shows.
 const PROBES: usize = 5;
+/// How many samples of other events each of those may be behind.
+const LOOKS: usize = 4096;
 
 /// What a lane shows for a stretch of time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,12 +91,17 @@ impl Timeline {
             .take_while(|&thread| life(scope, thread).start < time.end.max(time.start + 1));
         // A cell that is shorter than the period has the sample that ends its period.
         let reach = time.start..time.end.max(time.start.saturating_add(scope.profile.sample_period()));
-        let samples = |thread: ThreadId| scope.profile.bundles[thread.index()].samples_in(&reach);
+        let costs = |thread| scope.selection.costs(scope.profile.bundle(thread));
+        let samples = |thread| costs(thread).map_or(&[][..], |costs| costs.samples_in(&reach));
         let Some(thread) = alive.take(64).max_by_key(|&thread| samples(thread).len()) else {
             return Cell::NoThread;
         };
-        let (samples, leaf) = (samples(thread), scope.leaves_of(thread));
-        let (waits, middle) = (&scope.profile.bundle(thread).waits, time.start.midpoint(time.end));
+        let (samples, leaves) = (samples(thread), scope.leaves_of(thread));
+        let leaf = |node| leaves(scope.selection.place(scope.profile.bundle(thread), node));
+        let shows =
+            |sample: &&Sample| scope.selection.data || sample.metric.index() == scope.profile.pacemaker;
+        let (waits, middle) =
+            (costs(thread).map_or(&[][..], |costs| &costs.waits), time.start.midpoint(time.end));
         if let Some(wait) = waits
             .get(waits.partition_point(|wait| wait.time.end <= middle))
             .filter(|wait| wait.time.start <= middle)
@@ -102,21 +109,17 @@ impl Timeline {
         {
             return Cell::Blocked(thread, at_depth(scope, frame, depth));
         }
-        let probes = samples.iter().step_by(samples.len().div_ceil(PROBES).max(1));
-        let frames: SmallVec<[_; PROBES]> = probes
-            .filter(|sample| sample.weight > 0)
-            .filter_map(|sample| Some(at_depth(scope, leaf(sample.node)?, depth)))
-            .collect();
+        let spaced = |count: usize| {
+            let stretches = samples.chunks(samples.len().div_ceil(count).max(1));
+            stretches.filter_map(|stretch| leaf(stretch.iter().take(LOOKS).find(shows)?.node))
+        };
+        let frames: SmallVec<[_; PROBES]> =
+            spaced(PROBES).map(|frame| at_depth(scope, frame, depth)).collect();
         let votes = |&frame: &InstanceId| {
             frames.iter().filter(|&&other| scope.label_of(other) == scope.label_of(frame)).count()
         };
         // What a filter keeps may be rare.
-        let any = || {
-            samples
-                .iter()
-                .step_by(samples.len().div_ceil(20 * PROBES).max(1))
-                .find_map(|sample| leaf(sample.node).filter(|_| sample.weight > 0))
-        };
+        let any = || spaced(20 * PROBES).next();
         frames
             .iter()
             .copied()
@@ -144,7 +147,7 @@ pub fn tree(scope: &Scope, depth: usize) -> Item {
                 if index == last { u64::MAX } else { (index + 1) * step },
             );
             let (time, mut frames) = (start.max(selected.start)..end.min(selected.end), BTreeMap::new());
-            each_cost(profile, thread, Some(&time), |node, metric, value| {
+            each_cost(profile, &scope.selection, thread, Some(&time), |node, metric, value| {
                 let Some(label) = leaf(node).map(|leaf| scope.label_of(at_depth(scope, leaf, depth))) else {
                     return;
                 };

@@ -32,10 +32,12 @@ impl Kind {
     pub const SAMPLES: Self = Self(2);
     /// A [batch](crate::batch) of stacks that were read from running threads.
     pub const READS: Self = Self(3);
+    /// The program's [calls](crate::calls).
+    pub const CALLS: Self = Self(4);
 
     /// False for a kind from a later release.
     pub fn is_known(self) -> bool {
-        (Self::STATE.0..=Self::READS.0).contains(&self.0)
+        (Self::STATE.0..=Self::CALLS.0).contains(&self.0)
     }
 }
 

@@ -27,6 +27,20 @@ pub enum Trigger {
     Timer,
     /// The recorder, when it finds a thread blocked. The samples weigh nothing; see [`Waited`].
     Blocking,
+    /// The program's [calls](crate::calls) to allocate. One is recorded if it is of a period's bytes, or
+    /// else by the chance that a point falls on it, where points are a period apart on average.
+    Allocation,
+    /// Each of its calls to read or write.
+    Transfer,
+    /// Each of its calls to create a thread.
+    Creation,
+}
+
+impl Trigger {
+    /// Whether the event's samples are the stacks of calls, and have their numbers in place of weights.
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Allocation | Self::Transfer | Self::Creation)
+    }
 }
 
 /// For how long an event has had a hardware counter so far, which it may have to share.

@@ -16,6 +16,7 @@ struct Process {
     threads: FxHashMap<u32, Thread>,
     /// The thread that last called `exec`. If that works it becomes the first, and keeps its clock.
     replacing: Option<u32>,
+    name: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -38,6 +39,17 @@ impl Census {
             thread.count = thread.count.saturating_add(passed);
             self.total = self.total.saturating_add(passed);
         }
+    }
+
+    /// A process goes by the name of its first thread.
+    pub fn set_name(&mut self, task: Task, name: &[u8]) {
+        if task.pid == task.tid {
+            self.processes.entry(task.pid).or_default().name = name.to_vec();
+        }
+    }
+
+    pub fn name(&self, pid: u32) -> Vec<u8> {
+        self.processes.get(&pid).map(|process| process.name.clone()).unwrap_or_default()
     }
 
     pub fn note_exec(&mut self, task: Task) {

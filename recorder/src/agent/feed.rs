@@ -3,13 +3,16 @@
 use std::os::unix::ffi::OsStringExt;
 
 use callgrove_format::arch::Arch;
+use callgrove_format::calls::{Call, Deed};
 use callgrove_format::kernel::{Abi, MappedFile, RawMapping, RawSample};
 use callgrove_format::record::{Task, TaskCount, Unentered};
 use rustc_hash::FxHashMap;
 
+use super::Duties;
 use super::census::Census;
 use super::obstacle::{self, Obstacle};
 use super::shared::{Message, kind};
+use super::stacks::StackNumbers;
 use crate::drain::Drain;
 use crate::source::EventIndex;
 
@@ -18,8 +21,8 @@ const NAMED: usize = 3;
 const NOTED: usize = 20;
 
 pub struct Feed {
-    /// The event that the timers stand for.
-    pub event: EventIndex,
+    pub duties: Duties,
+    stacks: StackNumbers,
     /// Whether no other source tells of tasks and mappings.
     tracks: bool,
     pub census: Census,
@@ -35,6 +38,22 @@ fn text(words: &[u64]) -> &[u8] {
     bytemuck::cast_slice::<u64, u8>(words).split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
+/// `words` are the registers and the stack.
+fn sample_of(task: Task, weight: u64, words: &[u64]) -> Option<RawSample<'_>> {
+    let register_mask = Arch::HOST.perf_register_mask();
+    let (registers, stack) = words.split_at_checked(register_mask.count_ones() as usize)?;
+    Some(RawSample {
+        task,
+        address: None,
+        period: Some(weight),
+        callchain: &[],
+        abi: Abi::Native,
+        registers,
+        register_mask,
+        stack,
+    })
+}
+
 fn note_once(list: &mut Vec<Unentered>, path: Vec<u8>, obstacle: Obstacle) {
     if list.len() < NOTED && list.iter().all(|known| known.path != path) {
         list.push(Unentered { path, reason: obstacle.describe().to_owned() });
@@ -42,9 +61,9 @@ fn note_once(list: &mut Vec<Unentered>, path: Vec<u8>, obstacle: Obstacle) {
 }
 
 impl Feed {
-    pub fn new(event: EventIndex, tracks: bool) -> Self {
-        let (census, programs, unentered) = Default::default();
-        Self { event, tracks, census, programs, unentered, noted: 0, has_entered: false }
+    pub fn new(duties: Duties, tracks: bool) -> Self {
+        let (stacks, census, programs, unentered) = Default::default();
+        Self { duties, stacks, tracks, census, programs, unentered, noted: 0, has_entered: false }
     }
 
     /// Notes that a program is being started, and says what will keep the agent out of it.
@@ -57,9 +76,50 @@ impl Feed {
     }
 
     /// A message that has the wrong shape is passed over.
+    #[inline]
     pub fn take(&mut self, time: u64, message: &Message, drain: &mut Drain) {
-        let (task, paused) = (Task { pid: message.pid, tid: message.tid }, drain.is_paused());
+        let task = Task { pid: message.pid, tid: message.tid };
+        let deed = Deed::ALL.get(usize::from(message.kind.wrapping_sub(kind::ALLOCATE)));
+        let (Some(&deed), &[key, address, amount]) = (deed, message.words) else {
+            return self.take_other(time, task, message, drain);
+        };
+        let (key, event) = match deed {
+            Deed::Create => (address, self.duties.threads),
+            Deed::Read | Deed::Write => (key, self.duties.io),
+            _ => (key, self.duties.heap.map(|(event, _)| event)),
+        };
+        let stack = if deed.has_stack() { self.stacks.of(task.pid, key) } else { 0 };
+        event
+            .into_iter()
+            .for_each(|event| drain.call(event, &Call { time, task, deed, stack, address, amount }));
+    }
+
+    /// Stores a stack as a sample of an event.
+    fn sample(&self, time: u64, cpu: u64, event: EventIndex, sample: Option<RawSample>, drain: &mut Drain) {
+        if let Some(sample) = sample {
+            if self.tracks {
+                drain.look_up_strange_code(time, &sample);
+            }
+            drain.sample(time, cpu as usize, event, &sample);
+        }
+    }
+
+    fn take_other(&mut self, time: u64, task: Task, message: &Message, drain: &mut Drain) {
+        let paused = drain.is_paused();
         match (message.kind, message.words) {
+            (kind::STACK, &[key, ref rest @ ..]) => {
+                let Duties { heap, io, threads, .. } = self.duties;
+                if let Some((event, number)) =
+                    heap.map(|(event, _)| event).or(io).or(threads).zip(self.stacks.define(task.pid, key))
+                {
+                    self.sample(time, 0, event, sample_of(task, number, rest), drain);
+                }
+            }
+            (kind::OWN_ALLOCATOR | kind::CONFINED, _) => {
+                let obstacle =
+                    if message.kind == kind::CONFINED { Obstacle::Confined } else { Obstacle::OwnAllocator };
+                note_once(&mut self.unentered, self.census.name(task.pid), obstacle);
+            }
             (kind::PROGRAM | kind::THREAD, &[clock, first, second, bottom, top, parent]) => {
                 let is_program = message.kind == kind::PROGRAM;
                 let ended = match is_program {
@@ -74,6 +134,7 @@ impl Feed {
                     }
                     drain.name(time, task, text(&[first, second]), is_program);
                 }
+                self.census.set_name(task, text(&[first, second]));
                 drain.tracker.set_home(task, bottom..top);
                 self.has_entered = true;
                 self.clock(task, clock, drain);
@@ -82,25 +143,8 @@ impl Feed {
             _ if !self.census.knows(task.pid) => {}
             (kind::TICK, &[clock, weight, cpu, ref rest @ ..]) => {
                 self.census.note(task, clock, paused);
-                let register_mask = Arch::HOST.perf_register_mask();
-                if let Some((registers, stack)) =
-                    rest.split_at_checked(register_mask.count_ones() as usize).filter(|_| !paused)
-                {
-                    let (address, period, abi) = (None, Some(weight), Abi::Native);
-                    let sample = RawSample {
-                        task,
-                        address,
-                        period,
-                        callchain: &[],
-                        abi,
-                        registers,
-                        register_mask,
-                        stack,
-                    };
-                    if self.tracks {
-                        drain.look_up_strange_code(time, &sample);
-                    }
-                    drain.sample(time, cpu as usize, self.event, &sample);
+                if let Some((event, _)) = self.duties.timers.filter(|_| !paused) {
+                    self.sample(time, cpu, event, sample_of(task, weight, rest), drain);
                 }
             }
             (kind::THREAD_END, &[clock]) => {
@@ -154,7 +198,10 @@ impl Feed {
 
     fn end(&self, time: u64, threads: impl IntoIterator<Item = (Task, u64)>, drain: &mut Drain) {
         for (task, count) in threads {
-            drain.note(TaskCount { time, task, event: self.event, count });
+            self.duties
+                .timers
+                .into_iter()
+                .for_each(|(event, _)| drain.note(TaskCount { time, task, event, count }));
             if self.tracks {
                 drain.exit(time, task);
             }
@@ -166,6 +213,7 @@ impl Feed {
             let ended = self.census.end_process(pid);
             self.end(now, ended, drain);
         }
+        self.stacks.retain(|pid| self.census.knows(pid) || crate::target::is_alive(pid));
         if lost_messages > 0 && self.tracks {
             drain.lost_state(now, lost_messages);
         }
@@ -175,10 +223,7 @@ impl Feed {
 
     pub fn remarks(&self) -> Vec<String> {
         let named = self.unentered.iter().take(NAMED).map(|Unentered { path, reason }| {
-            format!(
-                "there is no profile of {:?}, as the agent cannot enter it: {reason}",
-                String::from_utf8_lossy(path)
-            )
+            format!("the agent cannot record {:?}: {reason}", String::from_utf8_lossy(path))
         });
         let mut remarks: Vec<_> = named.collect();
         if self.unentered.len() > NAMED {

@@ -3,18 +3,18 @@
 mod census;
 mod feed;
 mod library;
+mod memory;
 mod obstacle;
 #[allow(dead_code, reason = "the agent uses the other half")]
 #[path = "../../agent/shared.rs"]
 mod shared;
+mod stacks;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::Command;
@@ -24,57 +24,26 @@ use anyhow::{Context, Result};
 use feed::Feed;
 use library::Library;
 pub use library::{IMAGE, is_agent};
-use memmap2::MmapRaw;
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use memory::Memory;
 pub use shared::{SIGNAL as WAKE_SIGNAL, STACK_WORDS};
-use shared::{Settings, Shared};
+use shared::{Settings, Unread};
 
 use crate::drain::Drain;
 use crate::keep::Cache;
 use crate::machine::{Clock, Machine};
 use crate::source::{EventIndex, Reading};
 
-/// The timers that sample CPU time.
-#[derive(Clone, Copy, Debug)]
-pub struct Timers {
-    /// The event that they stand for.
-    pub event: EventIndex,
-    /// The nanoseconds of a thread's CPU time between samples.
-    pub period: u64,
-}
-
-/// The memory that agents write to.
-struct Memory {
-    file: File,
-    token: String,
-    shared: Shared,
-    _map: MmapRaw,
-}
-
-impl Memory {
-    fn new(settings: Settings) -> std::io::Result<Self> {
-        let token = format!("{:016x}", fastrand::u64(..));
-        let file = File::from(memfd_create(
-            format!("callgrove-{token}"),
-            MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
-        )?);
-        file.set_len(settings.size() as u64)?;
-        // A program that cut the file short would otherwise end the recorder with SIGBUS.
-        fcntl_add_seals(&file, SealFlags::SHRINK)?;
-        let map = MmapRaw::map_raw(&file)?;
-        // SAFETY: the mapping has the size that the settings give, begins with them, and lives as long as the view.
-        let shared = unsafe {
-            map.as_mut_ptr().cast::<Settings>().write(settings);
-            Shared::new(map.as_mut_ptr(), &settings)
-        };
-        Ok(Self { file, token, shared, _map: map })
-    }
-}
-
-impl Drop for Memory {
-    fn drop(&mut self) {
-        self.shared.header().closed.store(true, Relaxed);
-    }
+/// What the agent is to do, each with the event that it stands for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Duties {
+    /// Sample each thread after so many nanoseconds of its CPU time.
+    pub timers: Option<(EventIndex, u64)>,
+    /// Report an allocation for about every so many bytes.
+    pub heap: Option<(EventIndex, u64)>,
+    /// Report reads and writes.
+    pub io: Option<EventIndex>,
+    /// Report the creation of threads.
+    pub threads: Option<EventIndex>,
 }
 
 /// The agents of one run.
@@ -82,8 +51,9 @@ pub struct Agent {
     memory: Memory,
     library: Library,
     clock: Clock,
-    /// By ring, how far it had been written when the round began.
-    heads: Vec<u64>,
+    /// By ring, what is left of that which had been written when the round began.
+    unread: Vec<Unread>,
+    taken: usize,
     /// The rings that have messages, with the time of the oldest.
     queue: BinaryHeap<Reverse<(u64, usize)>>,
     feed: Feed,
@@ -91,18 +61,20 @@ pub struct Agent {
 
 impl Agent {
     /// With `tracks`, no other source tells of tasks and mappings.
-    pub(crate) fn new(machine: &Machine, cache: &Cache, timers: Timers, tracks: bool) -> Result<Self> {
+    pub(crate) fn new(machine: &Machine, cache: &Cache, duties: Duties, tracks: bool) -> Result<Self> {
         let small_rings = (2 * machine.cpus.len() as u32).max(8);
         let settings = Settings {
             recorder: std::process::id(),
             small_rings,
-            timer_period: timers.period,
+            timer_period: duties.timers.map_or(0, |(_, period)| period),
+            heap_period: duties.heap.map_or(0, |(_, period)| period),
+            creations: duties.threads.is_some().into(),
             tick: Clock::tick(),
         };
         let memory = Memory::new(settings).context("cannot make memory to share with the agent")?;
-        let library = Library::place(cache).context("cannot unpack the agent")?;
-        let (heads, feed) = (vec![0; memory.shared.rings()], Feed::new(timers.event, tracks));
-        Ok(Self { memory, library, clock: machine.clock, heads, queue: BinaryHeap::new(), feed })
+        let library = Library::place(cache, duties).context("cannot unpack the agent")?;
+        let (unread, feed) = (vec![Unread::default(); memory.shared.rings()], Feed::new(duties, tracks));
+        Ok(Self { memory, library, clock: machine.clock, unread, taken: 0, queue: BinaryHeap::new(), feed })
     }
 
     /// Has `command` preload the agent. One that cannot take it may still start programs that can.
@@ -123,46 +95,54 @@ impl Agent {
                 preload.extend([":".as_ref(), OsStr::from_bytes(other)]);
             }
         }
-        let Memory { file, token, .. } = &self.memory;
-        command
-            .env("LD_PRELOAD", preload)
-            .env(shared::VARIABLE, format!("{}/fd/{}:{token}", std::process::id(), file.as_raw_fd()));
+        command.env("LD_PRELOAD", preload).env(shared::VARIABLE, self.memory.address());
     }
 
     /// Makes the messages written so far visible.
     pub(crate) fn begin_round(&mut self) {
         self.memory.shared.header().woken.store(false, Relaxed);
         self.queue.clear();
-        for index in 0..self.heads.len() {
-            self.heads[index] = self.memory.shared.ring(index).head();
-            self.enqueue(index);
+        self.taken = 0;
+        for (index, unread) in self.unread.iter_mut().enumerate() {
+            let ring = self.memory.shared.ring(index);
+            *unread = ring.unread();
+            // SAFETY: we are the one consumer, and keep only the time.
+            let oldest = unsafe { ring.peek(unread) };
+            self.queue.extend(oldest.map(|message| Reverse((self.clock.of_namespace(message.time), index))));
         }
     }
 
-    fn enqueue(&mut self, index: usize) {
-        // SAFETY: we are the one consumer, and keep only the time.
-        let oldest = unsafe { self.memory.shared.ring(index).peek(self.heads[index]) };
-        self.queue.extend(oldest.map(|message| Reverse((self.clock.of_namespace(message.time), index))));
-    }
-
-    /// Hands over the messages up to the time `until`, which had passed when the round began, and counts them.
+    /// Hands over the messages up to the time `until`, which had passed when the round began.
     #[inline]
-    pub(crate) fn drain(&mut self, until: u64, drain: &mut Drain) -> usize {
-        let mut taken = 0;
-        while let Some(&Reverse((time, index))) =
+    pub(crate) fn drain(&mut self, until: u64, drain: &mut Drain) {
+        while let Some(&Reverse((first, index))) =
             self.queue.peek().filter(|Reverse((time, _))| *time <= until)
         {
             self.queue.pop();
-            let ring = self.memory.shared.ring(index);
-            // SAFETY: we are the one consumer, and are done with the message before the ring advances.
-            if let Some(message) = unsafe { ring.peek(self.heads[index]) } {
+            let limit = self.queue.peek().map_or(until, |Reverse((next, _))| until.min(*next)).max(first);
+            let (ring, unread) = (self.memory.shared.ring(index), &mut self.unread[index]);
+            // SAFETY: we are the one consumer, and are done with each message before the ring advances.
+            while let Some(message) = unsafe { ring.peek(unread) } {
+                let time = self.clock.of_namespace(message.time);
+                if time > limit {
+                    self.queue.push(Reverse((time, index)));
+                    break;
+                }
                 self.feed.take(time, &message, drain);
-                ring.advance(message.words.len());
+                ring.advance(unread, message.words.len());
+                self.taken += 1;
             }
-            self.enqueue(index);
-            taken += 1;
         }
-        taken
+    }
+
+    /// Hands over the rest up to `until`, gives their room back, and returns how many the round had.
+    pub(crate) fn end_round(&mut self, until: u64, drain: &mut Drain) -> usize {
+        self.drain(until, drain);
+        self.unread
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, unread)| self.memory.shared.ring(index).release(unread));
+        self.taken
     }
 
     /// The processes that have been killed, and so never said that they ended. Ask before a round.
@@ -179,9 +159,14 @@ impl Agent {
     }
 
     /// The CPU time that the messages so far have told of.
-    pub fn read_timers(&self) -> Reading {
+    pub fn read_timers(&self) -> Option<Reading> {
         let lost = self.memory.shared.header().lost_samples.load(Relaxed);
-        Reading { event: self.feed.event, count: Some(self.feed.census.total), lost, ..Reading::default() }
+        Some(Reading {
+            event: self.feed.duties.timers?.0,
+            count: Some(self.feed.census.total),
+            lost,
+            ..Reading::default()
+        })
     }
 
     /// What the user should know once the recording has ended.

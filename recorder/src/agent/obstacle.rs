@@ -19,6 +19,8 @@ pub enum Obstacle {
     Privileged,
     Foreign,
     Apart,
+    Confined,
+    OwnAllocator,
 }
 
 impl Obstacle {
@@ -29,15 +31,21 @@ impl Obstacle {
 
     pub fn describe(self) -> &'static str {
         match self {
-            Self::Static => "it is linked statically; link it dynamically, or record with perf events",
+            Self::Static => "it is linked statically; link it dynamically, or record only perf events",
             Self::Privileged => {
                 "it is setuid or setgid, or has capabilities; record a plain copy of it, or record as root"
             }
             Self::Apart => {
-                "it runs as another user or in namespaces of its own; start rec there, or record with perf events"
+                "it runs as another user or in namespaces of its own; start rec there, or record only perf events"
+            }
+            Self::Confined => {
+                "it forbids the agent's system calls with seccomp; turn its sandbox off, or record only perf events"
+            }
+            Self::OwnAllocator => {
+                "it has an allocator of its own, of which only mmap is seen; link that as a shared library"
             }
             Self::Foreign => {
-                "it is not a 64-bit program for this processor; build it as one, or record with perf events"
+                "it is not a 64-bit program for this processor; build it as one, or record only perf events"
             }
         }
     }

@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::Memory;
+use super::memory::Memory;
 use super::shared::{Ring, Settings};
 
 const CAPACITY: usize = 1 << 17;
@@ -23,11 +23,13 @@ fn send(ring: Ring, number: u64, words: usize) -> bool {
 }
 
 fn receive(ring: &Ring) -> Option<(u64, usize)> {
+    let mut unread = ring.unread();
     // SAFETY: there is one consumer, and it is done with the message before the ring advances.
-    let message = unsafe { ring.peek(ring.head()) }?;
+    let message = unsafe { ring.peek(&mut unread) }?;
     assert!(message.words.iter().all(|&word| word == message.time) && (message.pid, message.tid) == (2, 3));
     let found = (message.time, message.words.len());
-    ring.advance(found.1);
+    ring.advance(&mut unread, found.1);
+    ring.release(&mut unread);
     Some(found)
 }
 

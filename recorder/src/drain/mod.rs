@@ -6,8 +6,10 @@ mod tally;
 mod tasks;
 
 use callgrove_format::batch::{BatchWriter, Head, Sample};
+use callgrove_format::calls::{Call, CallWriter, Deed};
+use callgrove_format::chunk::Kind;
 use callgrove_format::kernel::{Body, KernelRecord};
-use callgrove_format::record::{Event, Lost, Pause, Record, Run, Task, TaskCount};
+use callgrove_format::record::{Event, Lost, Method, Pause, Record, Run, Task, TaskCount};
 use finals::FinalCounts;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use tally::Tally;
@@ -38,11 +40,14 @@ pub struct Drain<'a> {
     chunks: ChunkSender,
     keeper: &'a Keeper,
     events: &'a [Event],
+    /// By event, whether its samples are only the stacks of calls.
+    holds_stacks: Vec<bool>,
     /// The event that samples CPU time.
     cpu_time: Option<EventIndex>,
     tallies: Vec<Tally>,
     state: Outbox,
     samples: BatchWriter<Sample>,
+    calls: CallWriter,
     finals: FinalCounts,
     kernel_addresses: FxHashSet<u64>,
     new_kernel_addresses: Vec<u64>,
@@ -63,6 +68,7 @@ impl<'a> Drain<'a> {
         chunks: ChunkSender,
         keeper: &'a Keeper,
         run: &'a Run,
+        methods: &[Method],
     ) -> Self {
         let events = &run.events;
         Self {
@@ -74,12 +80,14 @@ impl<'a> Drain<'a> {
             chunks,
             keeper,
             events,
+            holds_stacks: methods.iter().map(|method| method.trigger.is_call()).collect(),
             cpu_time: events
                 .iter()
                 .position(|event| event.name == "cpu-time")
                 .map(|index| index as EventIndex),
             tallies: vec![Tally::default(); events.len()],
             samples: BatchWriter::default(),
+            calls: CallWriter::default(),
             kernel_addresses: FxHashSet::default(),
             new_kernel_addresses: Vec::new(),
             throttled_since: FxHashMap::default(),
@@ -132,6 +140,18 @@ impl<'a> Drain<'a> {
                     time.saturating_sub(since).min(LONGEST_THROTTLE);
             }
             _ => {}
+        }
+    }
+
+    /// Stores one of the program's calls. In a pause, only those matter that end or begin something.
+    #[inline]
+    pub fn call(&mut self, event: EventIndex, call: &Call) {
+        let is_cost = call.deed.has_stack() && call.deed != Deed::Create;
+        if !(is_cost && self.paused) {
+            self.tallies[usize::from(event)].samples += u64::from(is_cost);
+            if self.calls.push(call) {
+                self.flush();
+            }
         }
     }
 
@@ -194,10 +214,11 @@ impl<'a> Drain<'a> {
         self.state.extend(self.tallies[usize::from(reading.event)].read(time, reading));
     }
 
-    /// Sends all that has been collected to the writer. State goes first: samples need their mappings.
+    /// Sends all that has been collected to the writer. Samples need their mappings first, and calls their stacks.
     pub fn flush(&mut self) {
         self.state.send();
         self.chunks.send(Sample::CHUNK, self.samples.take());
+        self.chunks.send(Kind::CALLS, self.calls.take());
         self.reader.iter_mut().for_each(|reader| reader.flush(&self.chunks));
         if !self.new_kernel_addresses.is_empty() {
             self.keeper.add(Job::KernelAddresses(std::mem::take(&mut self.new_kernel_addresses)));

@@ -48,7 +48,7 @@ impl Drain<'_> {
         };
         let (pc, registers) = raw.user_registers(Arch::HOST);
         let extent = self.store(time, head, pc, registers, raw.stack, kernel);
-        if raw.abi == Abi::Native {
+        if raw.abi == Abi::Native && !self.holds_stacks[usize::from(event)] {
             self.reader.iter_mut().for_each(|reader| reader.note(raw.task, time, &extent));
         }
     }
@@ -91,7 +91,8 @@ impl Drain<'_> {
         }
         let snapshot = Snapshot { pc, sp, registers: &registers, words: &copy.words[..extent.words], kernel };
         self.samples.push(&head, time, &snapshot, &mut filter);
-        self.tallies[usize::from(head.event)].samples += 1;
+        self.tallies[usize::from(head.event)].samples +=
+            u64::from(!self.holds_stacks[usize::from(head.event)]);
         if let Some(since) = self.tracker.newly_jitting(head.task.pid) {
             self.keeper.follow(head.task.pid, JitFile::perf_map(head.task.pid, since));
         }

@@ -98,7 +98,7 @@ fn two_hardware_events_in_one_ring_keep_their_own_weights_losses_and_shares() {
         Keeper::start(Cache { folder: None, owner: None, store_size: 0 }, machine.clock, writer.sender())
             .unwrap();
     let followers = Followers { tracker: Tracker::new(Binaries::new(&machine)), reader: None, waits: None };
-    let mut drain = Drain::new(followers, writer.sender(), &keeper, &run);
+    let mut drain = Drain::new(followers, writer.sender(), &keeper, &run, &[Default::default(); 2]);
     assert_eq!(rings.drain(100, |channel, event, record| drain.take(channel, event, record)), records.len());
     drain.reading(100, Reading { event: 1, count: Some(21_000), lost: 3, wanted: 80, running: 20 });
     drain.flush();

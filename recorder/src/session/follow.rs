@@ -83,7 +83,8 @@ impl Session<'_> {
             reader: (!self.options.no_stack_reads).then(|| StackReader::new(clock)),
             waits: self.sources.needs.waits.map(|watch| Waits::new(watch, clock)),
         };
-        let mut drain = Drain::new(followers, writer.sender(), &keeper, self.run);
+        let mut drain = Drain::new(followers, writer.sender(), &keeper, self.run, &self.sources.methods);
+        drain.tracker.stores_data = self.sources.needs.addresses;
         preamble.into_iter().for_each(|record| drain.note(record));
         let end = self.follow(child, &mut drain, &writer);
         drain.flush();

@@ -45,8 +45,8 @@ pub fn record(options: &Options, inheritance: &Inheritance) -> Result<u8> {
     let preamble: Vec<Record> =
         [run.clone().into()].into_iter().chain(sources.methods.iter().map(|&method| method.into())).collect();
     let trace = begin_trace(file, &preamble).map_err(with_next_step)?;
-    if let Some(timers) = sources.needs.timers {
-        report::agent_in_use(refusal, timers.period.max(Clock::tick()), options.frequency);
+    if let Some((_, period)) = sources.needs.agent.and_then(|duties| duties.timers) {
+        report::agent_in_use(refusal, period.max(Clock::tick()), options.frequency);
     }
 
     let launch = |mut command| {

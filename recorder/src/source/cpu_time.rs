@@ -7,7 +7,6 @@ use perf_event::{Builder, Counter};
 
 use super::instruments::PerfEvents;
 use super::{Domain, EventIndex, EventSpec, Instruments, Needs, Reading, Root, SECOND, SampleSource, Setup};
-use crate::agent::Timers;
 use crate::events::Offer;
 use crate::machine::{Clock, Machine};
 use crate::perf::{self, Pace, Sampled};
@@ -58,7 +57,7 @@ impl SampleSource for CpuTime {
                 bail!("the agent charges time in the kernel to the code that caused it; leave out :u and :k");
             }
             (event.period, method.trigger) = (period.max(Clock::tick()), Trigger::Timer);
-            needs.timers = Some(Timers { event: index, period });
+            needs.agent.get_or_insert_default().timers = Some((index, period));
             return Ok(Some((event, method)));
         }
         perf::check_access(setup.machine, Domain::User)?;
@@ -95,7 +94,7 @@ impl SampleSource for CpuTime {
 
     fn read(&mut self, instruments: &mut Instruments) -> Result<Vec<Reading>> {
         match &instruments.agent {
-            Some(agent) if self.sampled.is_none() => Ok(vec![agent.read_timers()]),
+            Some(agent) if self.sampled.is_none() => Ok(Vec::from_iter(agent.read_timers())),
             _ => self.perf.read(instruments),
         }
     }

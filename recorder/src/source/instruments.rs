@@ -4,7 +4,7 @@ use anyhow::Result;
 use perf_event::Counter;
 
 use super::{EventIndex, Reading, Root};
-use crate::agent::{Agent, Timers};
+use crate::agent::{Agent, Duties};
 use crate::drain::Drain;
 use crate::keep::Cache;
 use crate::machine::Machine;
@@ -16,8 +16,10 @@ use crate::waits::Watch;
 pub struct Needs {
     /// The kernel's rings, if any of its events is used.
     pub rings: Option<Demand>,
-    /// The agent's timers.
-    pub timers: Option<Timers>,
+    /// What the agent is to do, if anything.
+    pub agent: Option<Duties>,
+    /// Whether samples have data addresses.
+    pub addresses: bool,
     /// A watch on threads that are off the CPU.
     pub waits: Option<Watch>,
 }
@@ -33,7 +35,7 @@ pub struct Instruments {
 impl Instruments {
     pub(crate) fn new(machine: &Machine, needs: &Needs, cache: &Cache, paused: bool) -> Result<Self> {
         let perf = needs.rings.map(|demand| Perf::new(machine, demand, !paused)).transpose()?;
-        let agent = needs.timers.map(|timers| Agent::new(machine, cache, timers, perf.is_none()));
+        let agent = needs.agent.map(|duties| Agent::new(machine, cache, duties, perf.is_none()));
         Ok(Self { perf, agent: agent.transpose()? })
     }
 
@@ -48,11 +50,11 @@ impl Instruments {
         self.agent.iter_mut().for_each(|agent| agent.begin_round());
         if let Some(perf) = &mut self.perf {
             taken = perf.rings.drain(until, |channel, event, record| {
-                self.agent.iter_mut().for_each(|agent| _ = agent.drain(record.time, drain));
+                self.agent.iter_mut().for_each(|agent| agent.drain(record.time, drain));
                 drain.take(channel, event, record);
             });
         }
-        taken + self.agent.as_mut().map_or(0, |agent| agent.drain(until, drain))
+        taken + self.agent.as_mut().map_or(0, |agent| agent.end_round(until, drain))
     }
 }
 

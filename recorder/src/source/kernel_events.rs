@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail};
 use callgrove_format::record::{Event, Method, Trigger, Unit};
-use perf_event::{Builder, Counter};
+use perf_event::{Builder, Counter, SampleFlag};
 
 use super::instruments::PerfEvents;
 use super::{
@@ -11,6 +11,9 @@ use super::{
 use crate::events::{Catalog, Class, Encoding, KernelEvent, Offer};
 use crate::machine::Machine;
 use crate::perf::{Pace, Sampled};
+
+/// Page faults come up to a million a second. A prime keeps out of step with a program's strides.
+const FAULT_PERIOD: u64 = 61;
 
 /// What is opened beside a sampler.
 enum Beside {
@@ -89,6 +92,10 @@ impl SampleSource for KernelEvents {
                 bail!("the period of {} is too large; use a smaller one", spec.name)
             }
             (_, Some(period)) => (Unit::Count, Pace::Period(period.get())),
+            // To keep a rate the kernel raises the period in a burst, and what comes next is charged for that.
+            (Class::Software | Class::Tracepoint, None) if setup.frequency.is_none() => {
+                (Unit::Count, Pace::Period(if found.has_address() { FAULT_PERIOD } else { 1 }))
+            }
             (_, None) => (Unit::Count, Pace::Rate(setup.rate()?)),
         };
         let (period, trigger, rate) = match pace {
@@ -103,6 +110,10 @@ impl SampleSource for KernelEvents {
         let mut precision = u8::MAX;
         for encoding in &found.encodings {
             let mut builder = encoding.builder();
+            if found.has_address() {
+                builder.sample(SampleFlag::ADDR);
+                needs.addresses = true;
+            }
             builder.exclude_idle(found.class == Class::Clock);
             let sampled = Sampled::new(builder, encoding.cpus.clone(), index, &event, pace);
             precision = precision.min(self.choose(setup, &found, encoding, sampled)?);

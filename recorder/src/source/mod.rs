@@ -5,6 +5,7 @@
 mod cpu_time;
 mod instruments;
 mod kernel_events;
+mod program_calls;
 mod registry;
 mod spec;
 mod wall_time;

@@ -3,15 +3,21 @@
 use anyhow::{Result, bail};
 use callgrove_format::record::{Event, Method};
 
-use super::cpu_time::CpuTime;
+use super::cpu_time::{self, CpuTime};
 use super::kernel_events::KernelEvents;
+use super::program_calls::ProgramCalls;
 use super::wall_time::WallTime;
 use super::{EventIndex, EventSpec, Instruments, Needs, Reading, Root, SampleSource, Setup};
 use crate::events::{Offer, unknown_event};
 use crate::machine::Machine;
 
 fn all_sources() -> Vec<Box<dyn SampleSource>> {
-    vec![Box::<CpuTime>::default(), Box::<WallTime>::default(), Box::new(KernelEvents::new())]
+    vec![
+        Box::<CpuTime>::default(),
+        Box::<WallTime>::default(),
+        Box::new(ProgramCalls),
+        Box::new(KernelEvents::new()),
+    ]
 }
 
 /// The sources of one run.
@@ -44,6 +50,11 @@ impl Registry {
                 |companion: &EventSpec| asked.iter().chain(&specs).all(|other| other.name != companion.name);
             let companions: Vec<_> = companions.filter(is_new).collect();
             specs.extend([spec.clone()].into_iter().chain(companions));
+        }
+
+        // By itself it has no metric.
+        if matches!(&specs[..], [only] if only.name == "threads") {
+            specs.insert(0, EventSpec { name: cpu_time::NAME.into(), period: None, ..specs[0].clone() });
         }
 
         let (mut needed, mut needs) = (vec![false; all.len()], Needs::default());

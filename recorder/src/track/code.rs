@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::binaries::Binary;
-use super::regions::Regions;
+use callgrove_format::regions::Regions;
 
 /// The sieve has a bit for each granule of this many address bits, modulo its size.
 const GRANULE: u32 = 20;

@@ -4,7 +4,6 @@ mod binaries;
 mod code;
 mod maps;
 mod notes;
-mod regions;
 mod scrub;
 mod stacks;
 
@@ -13,12 +12,13 @@ use std::rc::Rc;
 
 pub use binaries::{Binaries, Found, Wanted, open_jitdump};
 use callgrove_format::address::{Address, FileOffset};
+use callgrove_format::identity::Identity;
 use callgrove_format::kernel::RawMapping;
 use callgrove_format::record::{Backing, Mapping, Task};
+use callgrove_format::regions::Regions;
 use callgrove_format::stack::MAX_WORDS;
 use code::CodeMap;
 pub use maps::parse_maps;
-use regions::Regions;
 use rustc_hash::FxHashMap;
 pub use scrub::Filter;
 use stacks::Stacks;
@@ -70,11 +70,13 @@ pub struct Tracker {
     pub binaries: Binaries,
     /// Numbers the states of code maps, so that no two share one.
     versions: u64,
+    /// Whether the mappings of data are stored too, as samples have data addresses.
+    pub stores_data: bool,
 }
 
 impl Tracker {
     pub fn new(binaries: Binaries) -> Self {
-        Self { processes: FxHashMap::default(), binaries, versions: 0 }
+        Self { processes: FxHashMap::default(), binaries, versions: 0, stores_data: false }
     }
 
     pub fn knows(&self, pid: u32) -> bool {
@@ -112,7 +114,7 @@ impl Tracker {
         }
     }
 
-    /// Notes a mapping, and returns the record to store if it brings new code.
+    /// Notes a mapping, and returns the record to store if it brings new code, or data that matters.
     pub fn map(&mut self, time: u64, raw: &RawMapping) -> Option<Mapping> {
         let process = self.processes.entry(raw.task.pid).or_default();
         let range = raw.start..raw.start.checked_add(raw.length)?;
@@ -124,8 +126,16 @@ impl Tracker {
                 Rc::make_mut(&mut process.code).remove(range.clone(), self.versions);
             }
             let range = if is_stack { range } else { without_neighbour(&process.data, range) };
-            Rc::make_mut(&mut process.data).insert(range, ());
-            return None;
+            Rc::make_mut(&mut process.data).insert(range.clone(), ());
+            return self.stores_data.then(|| {
+                let backing = match raw.path {
+                    b"" | b"//anon" => Backing::Anonymous,
+                    path => Backing::File { path: path.to_vec(), identity: Identity::Unknown },
+                };
+                let (start, length, offset) =
+                    (Address(range.start), range.end - range.start, FileOffset(raw.offset));
+                Mapping { time, pid: raw.task.pid, start, length, offset, executable: false, backing }
+            });
         }
         let (backing, binary) = self.binaries.identify(time, raw, process.parent);
         if backing == Backing::Anonymous {

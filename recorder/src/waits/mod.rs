@@ -25,7 +25,7 @@ use crate::track::Tracker;
 /// waking another, and so at a place that its samples do not stand for.
 const LONG_TURN: u64 = 500_000;
 /// Looking at threads takes at most about this part of the recorder's time.
-const BUDGET_DIVISOR: u64 = 4;
+const BUDGET_DIVISOR: u64 = 2;
 
 /// How waits are to be watched.
 #[derive(Clone, Copy, Debug)]

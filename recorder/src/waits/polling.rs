@@ -20,6 +20,13 @@ use crate::target;
 const REST_DIVISOR: u64 = 128;
 const LONGEST_REST: u64 = 50_000_000;
 
+/// The nanoseconds between two looks at a thread, when the recorder keeps up.
+const USUAL_GAP: u64 = 2_000_000;
+
+fn rest(blocked: u64) -> u64 {
+    (blocked / REST_DIVISOR).min(LONGEST_REST)
+}
+
 /// A thread's line of `schedstat`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Schedule {
@@ -144,7 +151,7 @@ impl Thread {
             self.wait.as_mut().filter(|wait| wait.over.is_none() && self.schedule == Some(schedule))
         {
             (wait.seen, self.seen) = (time, time);
-            self.due = time + ((time - wait.began) / REST_DIVISOR).min(LONGEST_REST);
+            self.due = time + rest(time - wait.began);
             ledger.stacks.extend(self.stack.take());
             return true;
         }
@@ -232,7 +239,12 @@ impl Observer for Polling {
         thread.settle_wait(ledger, 0);
         if all {
             let unseen = thread.unaccounted(time);
-            let to_end = unseen.min(thread.unseen_end(time));
+            // Unless it is seen to be in the same wait, it may have had others since.
+            let lasts =
+                thread.wait.is_some_and(|wait| wait.over.is_none()) && Schedule::of(task) == thread.schedule;
+            let usual_gap =
+                thread.wait.map_or(0, |wait| USUAL_GAP + rest(wait.seen.saturating_sub(wait.began)));
+            let to_end = unseen.min(thread.unseen_end(time)).min(if lasts { u64::MAX } else { usual_gap });
             thread.settle_wait(ledger, to_end);
             thread.accounted += unseen - to_end;
             ledger.add(task, |open| open.missed += unseen - to_end);

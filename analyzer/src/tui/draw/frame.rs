@@ -63,6 +63,8 @@ pub fn header(app: &mut App, width: u16) -> Vec<Line<'static>> {
         (selection.loops, "loops"),
         (selection.lines, "lines"),
         (selection.collapse_recursion, "recursion collapsed"),
+        (selection.creation_context, "under creators"),
+        (selection.data, "by variable"),
         (!app.query.call_sites, "call sites merged"),
         (selection.by == Some(Grouping::Process), "by process"),
         (selection.by == Some(Grouping::Thread), "by thread"),

@@ -24,8 +24,11 @@ impl<'p> Scope<'p> {
         let (mut gatherer, mut groups) = (None, Vec::new());
         for (index, (name, threads)) in selection.groups(profile, selection.by).into_iter().enumerate() {
             let mut gather =
-                || gatherer.get_or_insert_with(|| Gatherer::new(profile)).gather(&threads, selection.time());
-            let is_everything = threads.len() == profile.bundles.len() && selection.time().is_none();
+                || gatherer.get_or_insert_with(|| Gatherer::new(profile)).gather(&threads, selection);
+            let is_everything = threads.len() == profile.bundles.len()
+                && selection.time().is_none()
+                && !selection.data
+                && !selection.creation_context;
             let costs = if is_everything {
                 Cow::Borrowed(profile.all_costs.get_or_init(gather))
             } else {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+/// Ranges with a value each.
 #[derive(Clone, Debug)]
 pub struct Regions<T> {
     /// From each start to its end and value.
@@ -16,17 +17,20 @@ impl<T> Default for Regions<T> {
 }
 
 impl<T: Clone> Regions<T> {
+    /// The region that holds an address.
     pub fn find(&self, address: u64) -> Option<(Range<u64>, &T)> {
         let (&start, (end, value)) = self.map.range(..=address).next_back()?;
         (address < *end).then_some((start..*end, value))
     }
 
     /// The regions that share an address with `range`, highest first.
-    pub fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = (Range<u64>, &T)> {
-        let below = self.map.range(..range.end).rev().map(|(&start, (end, value))| (start..*end, value));
-        below.take_while(|(found, _)| found.end > range.start)
+    pub fn overlapping(&self, range: &Range<u64>) -> impl Iterator<Item = (Range<u64>, &T)> + use<'_, T> {
+        let (first, below) = (range.start, self.map.range(..range.end));
+        let below = below.rev().map(|(&start, (end, value))| (start..*end, value));
+        below.take_while(move |(found, _)| found.end > first)
     }
 
+    /// Cuts a range out of whatever covers it.
     pub fn remove(&mut self, range: Range<u64>) {
         loop {
             let Some((old, value)) = self.overlapping(&range).next() else { return };
@@ -40,6 +44,7 @@ impl<T: Clone> Regions<T> {
         }
     }
 
+    /// Adds a region.
     pub fn insert(&mut self, range: Range<u64>, value: T) {
         if !range.is_empty() {
             self.remove(range.clone());
