@@ -23,6 +23,7 @@ Examples:
   rec -- ./app --size 100        record to out.trace, then run `analyze`
   rec -F 10000 -o fast.trace -- ./app
   rec -e wall-time -- ./app      where it waits, too
+  rec -e heap@1 -- ./app         every allocation, and what leaks
   rec -p 1234 -d 10s             attach to a running process
   rec --stat -- ./app            count events instead of sampling them
   rec --list                     the events of this machine

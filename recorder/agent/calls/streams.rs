@@ -155,8 +155,10 @@ pub unsafe fn moving<T>(stream: Stream, closes: bool, call: impl FnOnce() -> T) 
 
 /// Reports what is left in all streams, as the process ends.
 pub fn finish() {
-    // SAFETY: no stream is named.
-    unsafe { moving(0, false, || ()) }
+    if IS_GLIBC.load(Relaxed) {
+        // SAFETY: no stream is named.
+        unsafe { moving(0, false, || ()) }
+    }
 }
 
 /// Bytes that were pushed back are negative, and do not count when they are taken again.
