@@ -17,7 +17,7 @@ from .errors import Failure
 from .process import progress
 from .profilers import Callgrove, Perf, Samply
 from .programs import WORKLOADS
-from .rows import MACHINE_ROWS, WORKLOAD_ROWS
+from .rows import MACHINE_ROWS, OTHER_WORKLOADS, USUAL_WORKLOADS, WORKLOAD_ROWS
 from .table import TOOLS, Line
 
 T = TypeVar("T")
@@ -86,6 +86,16 @@ def _chosen(choices: Mapping[str, T], names: Sequence[str]) -> dict[str, T]:
     return {name: choices[name] for name in choices if name in names} or dict(choices)
 
 
+def _rows_by_workload(names: Sequence[str]) -> dict[str, list[str]]:
+    """A row runs on the workloads that are named, or else on its own."""
+    named = [name for name in WORKLOADS if name in names]
+    found: dict[str, list[str]] = {}
+    for row in filter(WORKLOAD_ROWS.__contains__, _chosen(ROWS, names)):
+        for workload in named or OTHER_WORKLOADS.get(row, USUAL_WORKLOADS):
+            found.setdefault(workload, []).append(row)
+    return found
+
+
 def _set_up(arguments: argparse.Namespace, scratch: Path) -> Bench:
     tools = _chosen(dict.fromkeys(TOOLS), arguments.names)
     if list(_chosen(ROWS, arguments.names)) == ["browser"]:
@@ -115,8 +125,7 @@ def _isolate(scratch: Path) -> None:
 
 def _header(bench: Bench, names: Sequence[str]) -> str:
     versions = [profiler.version() for profiler in bench.profilers]
-    if _chosen(ROWS, names).keys() & WORKLOAD_ROWS.keys():
-        versions += [workload.version() for workload in _chosen(WORKLOADS, names).values()]
+    versions += [WORKLOADS[name].version() for name in _rows_by_workload(names)]
     runs = f"Medians of {bench.runs} runs" if bench.runs > 1 else "Single runs"
     return f"{machine.describe()}. {'; '.join(versions)}. {runs}."
 
@@ -127,17 +136,14 @@ def _measure(bench: Bench, names: Sequence[str]) -> Iterator[tuple[str, Line]]:
     for row in filter(MACHINE_ROWS.__contains__, rows):
         progress(row)
         yield from (("", line) for line in MACHINE_ROWS[row](bench))
-    workload_rows = [row for row in rows if row in WORKLOAD_ROWS]
-    if not workload_rows:
-        return
+    workload_rows = _rows_by_workload(names)
     # All are prepared first, so that a missing input does not waste minutes of measuring.
     commands = {
-        name: workload.prepare(bench.scratch / name / "source")
-        for name, workload in _chosen(WORKLOADS, names).items()
+        name: WORKLOADS[name].prepare(bench.scratch / name / "source") for name in workload_rows
     }
     for name, command in commands.items():
         subject = Subject(bench, command, bench.scratch / name)
-        for row in workload_rows:
+        for row in workload_rows[name]:
             progress(f"{row}: {name}")
             yield from ((name, line) for line in WORKLOAD_ROWS[row](subject))
         shutil.rmtree(subject.folder)

@@ -33,7 +33,7 @@ class Workload:
         return [self.program(), *self.options.split(), folder / source.name]
 
     def version(self) -> str:
-        return output([self.program(), "--version"]).splitlines()[0]
+        return output([self.program(), "--version"]).splitlines()[0].split(" built for")[0]
 
 
 def _rustc() -> Path:
@@ -64,4 +64,15 @@ WORKLOADS = {
         ' --cap-lints=allow --cfg=feature="std"',
         lambda: _crate_root("regex-syntax"),
     ),
+    "node": Workload(
+        lambda: system_program("node", "nodejs"),
+        "--perf-basic-prof",
+        lambda: SOURCES / "records.js",
+    ),
+    "java": Workload(
+        lambda: system_program("java", "default-jdk-headless"),
+        "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
+        lambda: SOURCES / "Records.java",
+    ),
+    "perl": Workload(lambda: system_program("perl", "perl"), "", lambda: SOURCES / "records.pl"),
 }

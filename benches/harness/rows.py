@@ -8,9 +8,12 @@ from functools import partial
 from pathlib import Path
 
 from . import callers, large_trace, stops, unprivileged
+from .agent import agent
 from .bench import FAST_HZ, NO_STACKS, SLOW_HZ, UNPROFILED, Bench, Run, Subject
 from .browser import IDLE_SECONDS, Kind, Visit, latency, visit
+from .counts import stat
 from .errors import Failure
+from .heap import heap
 from .process import HANG_SECONDS, Command, TimedOut, progress, run
 from .profilers import Callgrove, Perf, Profiler
 from .table import OURS, Cell, Figure, Line, attempt, seconds
@@ -244,7 +247,12 @@ WORKLOAD_ROWS: dict[str, Callable[[Subject], Iterator[Line]]] = {
     "named": named,
     "flamegraph": flamegraph,
     "loss": loss,
+    "stat": stat,
+    "agent": agent,
+    "heap": heap,
 }
+USUAL_WORKLOADS = ("python", "g++", "rustc")
+OTHER_WORKLOADS = {"agent": (*USUAL_WORKLOADS, "node", "java"), "heap": ("python", "perl")}
 
 
 def _each_profiler(subject: Subject, figure: Callable[[Profiler], Figure]) -> dict[str, Cell]:

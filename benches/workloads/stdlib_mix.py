@@ -56,6 +56,7 @@ def main() -> None:
         serialise(words)
         sort_words(words, generator)
         sum_series()
+        print(len(words), generator.random())
 
 
 if __name__ == "__main__":

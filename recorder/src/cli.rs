@@ -106,7 +106,8 @@ impl Options {
 
 /// A bare number is in seconds.
 fn parse_duration(text: &str) -> Result<Duration, humantime::DurationError> {
-    humantime::parse_duration(&if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() })
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.map_or_else(|| humantime::parse_duration(text), Ok)
 }
 
 /// Runs `rec` with the process's arguments, and returns its exit status.

@@ -35,6 +35,15 @@ fn environment_descriptors_limits_and_signals_are_inherited_unchanged() {
 }
 
 #[test]
+fn rec_can_be_the_first_process_of_a_container() {
+    let lab = lab!();
+    skip_unless!(lab.can("unshare -rpf --mount-proc true"), "this user may not make namespaces");
+    for sampler in ["perf", "agent"] {
+        lab.fails(7, &format!("unshare -rpf --mount-proc rec --sampler {sampler} -- sh -c 'exit 7'"));
+    }
+}
+
+#[test]
 fn a_daemon_does_not_hold_the_recorder() {
     let lab = lab!();
     lab.run("mkfifo gate; rec -- sh -c 'cat gate >got 2>&1 &'; echo alive >gate");

@@ -9,7 +9,7 @@ use super::counters::Counters;
 use super::tally::{Tally, estimate};
 use super::{Count, EventSet, Origin, Scope, Unit};
 use crate::events::{Class, KernelEvent, check_whole_machine, refusal, unknown_event};
-use crate::source::{Domain, EventSpec};
+use crate::source::{Domain, EventSpec, ProgramCalls, SampleSource};
 
 const CPU_TIME: &str = "cpu-time";
 const WALL_TIME: &str = "wall-time";
@@ -50,6 +50,11 @@ impl Meter {
             ensure!(spec.domain == Domain::Allowed, "elapsed time is not split by :u or :k; write wall-time");
             Source::Wall(Instant::now())
         } else {
+            ensure!(
+                !ProgramCalls.names().contains(&spec.name),
+                "{0} is recorded and not counted; use `rec -e {0}`",
+                spec.name
+            );
             let known = || [set.catalog.names(), vec![CPU_TIME.to_owned(), WALL_TIME.to_owned()]].concat();
             let event = set.catalog.resolve(if spec.name == CPU_TIME { "task-clock" } else { &spec.name })?;
             let mut event = event.ok_or_else(|| unknown_event(&spec.name, &known()))?;

@@ -13,6 +13,7 @@ mod wall_time;
 use anyhow::{Result, bail};
 use callgrove_format::record::{Event, Method};
 pub use instruments::{Instruments, Needs};
+pub(crate) use program_calls::ProgramCalls;
 pub use registry::Registry;
 pub use spec::{Domain, EventSpec};
 

@@ -18,7 +18,6 @@ use crate::output::Output;
 use crate::report::say;
 use crate::sys::launch::Inheritance;
 use crate::sys::signals::Signals;
-use crate::sys::usage::Usage;
 use crate::sys::user::Invoker;
 use crate::target::Target;
 
@@ -60,7 +59,6 @@ pub fn run(options: &Options, inheritance: &Inheritance) -> Result<u8> {
         .map_err(cannot_write)?;
     let signals = Signals::take_over().context("cannot set up signal handling")?;
 
-    let earlier_peak = Usage::of_children().peak_memory;
     if !options.starts_paused() {
         events.start()?;
     }
@@ -68,22 +66,20 @@ pub fn run(options: &Options, inheritance: &Inheritance) -> Result<u8> {
     let mut child = launch.transpose()?;
     let followed = follow(options, &target, &mut events, chosen, child.as_mut(), &signals);
     // Whatever became of the counting, the command runs to its end.
-    let status = child.map(|mut child| child.wait()).transpose()?.map(|ended| ended.status);
+    let ended = child.map(|mut child| child.wait()).transpose()?;
     followed?;
 
-    // A shell that becomes `rec` by `exec` hands down the peak of its earlier children.
-    let peak = Some(Usage::of_children().peak_memory).filter(|&peak| peak > earlier_peak);
-    let is_command = target == Target::Command;
+    let counted = ended.filter(|_| target == Target::Command);
     let report = Report {
         subject: subject(options, &target),
-        status: status.filter(|_| is_command),
+        status: counted.map(|ended| ended.status),
         counts: events.read()?,
         chosen,
-        peak_memory: peak.filter(|_| is_command),
+        peak_memory: counted.map(|ended| ended.peak_memory),
     };
     let text = if options.modes.json { report.json() } else { report.text() };
     deliver(&text, output).map_err(cannot_write)?;
-    Ok(status.unwrap_or(0))
+    Ok(ended.map_or(0, |ended| ended.status))
 }
 
 fn subject(options: &Options, target: &Target) -> String {

@@ -9,10 +9,11 @@ use std::process::{Command, ExitStatus};
 use std::{fmt, io};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, Resource, Rlimit, getpgid, getpgrp, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::check;
 use super::signals::Signals;
+use super::usage::Usage;
 
 /// What `rec` changes about its own process, and must change back for the command.
 pub struct Inheritance {
@@ -115,6 +116,8 @@ pub struct Ended {
     pub status: u8,
     /// Nanoseconds of CPU time, those of the children that it waited for included.
     pub cpu_time: u64,
+    /// The most bytes that it, or one of those, had resident.
+    pub peak_memory: u64,
 }
 
 /// The running command.
@@ -135,7 +138,8 @@ impl Child<'_> {
         if self.ended.is_some() {
             return Ok(self.ended);
         }
-        let is_in_our_job = getpgid(Pid::from_raw(self.pid)) == Ok(getpgrp());
+        // SAFETY: neither touches memory. A group whose leader is outside our pid namespace is 0, which rustix refuses.
+        let is_in_our_job = unsafe { libc::getpgid(self.pid) == libc::getpgrp() };
         self.signals.for_command(is_in_our_job).for_each(|signal| self.signal(signal));
         let (mut status, mut usage) = (0, MaybeUninit::<libc::rusage>::zeroed());
         // SAFETY: both pointers are to live values, and a zeroed `rusage` is valid.
@@ -148,9 +152,8 @@ impl Child<'_> {
         if reaped != 0 {
             let status = ExitStatus::from_raw(status);
             let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(0) as u8;
-            let nanoseconds = |time: libc::timeval| (time.tv_sec * 1_000_000 + time.tv_usec) as u64 * 1000;
-            self.ended =
-                Some(Ended { status, cpu_time: nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime) });
+            let Usage { user_time, system_time, peak_memory, .. } = usage.into();
+            self.ended = Some(Ended { status, cpu_time: user_time + system_time, peak_memory });
         }
         Ok(self.ended)
     }

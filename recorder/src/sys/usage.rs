@@ -30,10 +30,15 @@ impl Usage {
     fn of(who: libc::c_int) -> Self {
         let mut usage = MaybeUninit::<libc::rusage>::zeroed();
         // SAFETY: the pointer is to a live value, and a zeroed `rusage` is valid.
-        let usage = unsafe {
+        unsafe {
             libc::getrusage(who, usage.as_mut_ptr());
-            usage.assume_init()
-        };
+            usage.assume_init().into()
+        }
+    }
+}
+
+impl From<libc::rusage> for Usage {
+    fn from(usage: libc::rusage) -> Self {
         let nanoseconds = |time: libc::timeval| (time.tv_sec * 1_000_000 + time.tv_usec) as u64 * 1000;
         Self {
             user_time: nanoseconds(usage.ru_utime),
