@@ -47,6 +47,7 @@ WAY(fails) {
 
 WAY(hands_over) { for (void *&block : handed) block = malloc(64); }
 WAY(keeps_blocks) { for (int round = 0; round < 50; round++) seen(malloc(1000)); }
+WAY(keeps_what_cannot_grow) { seen(realloc(seen(malloc(555)), (size_t)seen((char *)0) + (1ul << 60))); }
 WAY(peaks) { free(seen(malloc(40 << 20))); }
 WAY(keeps_half_a_mapping) { munmap(map(1 << 20) + (1 << 18), 1 << 19), map(1 << 24, PROT_NONE); }
 WAY(remaps) { munmap(mremap(map(1 << 16), 1 << 16, 1 << 18, MREMAP_MAYMOVE), 1 << 18); }
@@ -63,6 +64,6 @@ WAY(right) { nest(20, 5); }
 int main() {
   churns(), zeroes(), grows(), aligns(), news(), fails(), hands_over();
   std::thread([] { for (void *block : handed) free(block); }).join();
-  keeps_blocks(), peaks(), keeps_half_a_mapping(), remaps(), keeps_one_in_a_child();
+  keeps_blocks(), keeps_what_cannot_grow(), peaks(), keeps_half_a_mapping(), remaps(), keeps_one_in_a_child();
   for (int round = 0; round < 1000; round++) left(), right();
 }

@@ -28,7 +28,9 @@ WAY(scans) {
   REPEAT(300, fscanf(stream, "%*d %f %s %*d %*d %*d %d", &part, buffer, &whole) == 3 && getc(stream) == '\n' && part + whole == 9.5);
 }
 
-WAY(gets_inline) { REPEAT(6000, getc_unlocked(stream) == 'x'); fclose(stream); }
+WAY(gets_inline) { REPEAT(6000, getc_unlocked(stream) == 'x'); fseek(stream, -6000, SEEK_END); }
+WAY(gets_part_of_an_item) { REPEAT(1, !fread(malloc(7000), 7000, 1, stream)); fseek(stream, -6000, SEEK_END); }
+WAY(scans_a_long_word) { REPEAT(1, !fscanf(stream, "%*s")); fclose(stream); }
 WAY(prints) { REPEAT(1000, printf("%05d\n", round) == 6); }
 WAY(stays_in_memory) { REPEAT(6, fwrite(buffer, 1000, 1, fmemopen(0, 2000, "w")) && snprintf(buffer, 9, "%d", round)); }
 
@@ -38,5 +40,6 @@ int main(void) {
   writes(), reads(), sends(), receives();
   puts_items(), formats(), puts_inline();
   rewind(stream);
-  gets_items(), scans(), gets_inline(), prints(), stays_in_memory();
+  gets_items(), scans(), gets_inline(), gets_part_of_an_item(), scans_a_long_word();
+  prints(), stays_in_memory();
 }

@@ -1,5 +1,6 @@
 //! The one data model that every view reads.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -34,6 +35,8 @@ pub struct Profile {
     pub(crate) unsampled: Vec<(u64, u64)>,
     /// The position of the metric whose samples show best what ran when.
     pub(crate) pacemaker: usize,
+    /// The metrics whose samples have data addresses.
+    pub(crate) addressed: BTreeSet<MetricId>,
     pub(crate) preorder: OnceLock<Preorder>,
     /// The costs of all threads together, which most selections start from.
     pub(crate) all_costs: OnceLock<NodeCosts>,
@@ -74,17 +77,8 @@ impl Profile {
 
     /// The metric to weigh the data view by: `wanted` if it has data addresses, or else the first that does.
     pub fn metric_with_addresses(&self, wanted: MetricId) -> Option<MetricId> {
-        let samples = || {
-            self.bundles
-                .iter()
-                .flat_map(|bundle| &bundle.data)
-                .flat_map(|data| &data.samples)
-                .map(|sample| sample.metric)
-        };
-        samples()
-            .find(|&metric| metric == wanted || wanted == self.sample_counter())
-            .map(|_| wanted)
-            .or_else(|| samples().min())
+        let first = *self.addressed.first()?;
+        Some(if self.addressed.contains(&wanted) || wanted == self.sample_counter() { wanted } else { first })
     }
 
     /// Whether the creation of threads was recorded.

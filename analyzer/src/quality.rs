@@ -97,6 +97,8 @@ pub struct Quality {
     pub completed: u64,
     /// The samples with partial stacks.
     pub partial: BTreeMap<Cause, u64>,
+    /// How many of the samples, and of the partial ones, are the program's calls.
+    pub calls: (u64, BTreeMap<Cause, u64>),
     /// The default metric's total.
     pub total: u64,
     /// The part of that total which has no sample.
@@ -132,6 +134,30 @@ impl Quality {
         }
     }
 
+    /// Counts calls from one stack as samples.
+    pub fn count_calls(&mut self, calls: u64, partial: Option<Cause>) {
+        (self.samples, self.calls.0) = (self.samples + calls, self.calls.0 + calls);
+        if let Some(cause) = partial {
+            [&mut self.partial, &mut self.calls.1]
+                .into_iter()
+                .for_each(|counts| *counts.entry(cause).or_default() += calls);
+        }
+    }
+
+    /// The true samples and then the calls, where there are any, each with what they are and their partial stacks.
+    /// Calls are so many that they would hide the faults of the others.
+    fn populations(&self) -> impl Iterator<Item = (&'static str, u64, BTreeMap<Cause, u64>)> {
+        let (calls, of_calls) = self.calls.clone();
+        let others = self
+            .partial
+            .iter()
+            .map(|(&cause, count)| (cause, count - of_calls.get(&cause).unwrap_or(&0)))
+            .collect();
+        [("stacks", self.samples - calls, others), ("calls' stacks", calls, of_calls)]
+            .into_iter()
+            .filter(|&(_, count, _)| count > 0)
+    }
+
     /// How many samples have partial stacks.
     pub fn partial_samples(&self) -> u64 {
         self.partial.values().sum()
@@ -145,8 +171,8 @@ impl Quality {
     /// How complete the data is, in one line.
     pub fn headline(&self) -> String {
         let mut parts = vec![counted(self.samples, "sample"), format!("{} lost", self.lost)];
-        if self.samples > 0 {
-            parts.push(format!("{} complete stacks", share(self.complete(), self.samples)));
+        for (stacks, count, partial) in self.populations() {
+            parts.push(format!("{} complete {stacks}", share(count - partial.values().sum::<u64>(), count)));
         }
         let unsampled = self.unsampled.values().sum();
         if percent(unsampled, self.total) >= 1.0 {
@@ -219,15 +245,18 @@ impl Quality {
                 special.name()
             ));
         }
-        // A handful of samples says nothing about a run, whatever their share.
-        let large = |count: u64| count >= 5 && percent(count, self.samples) >= LARGE_SHARE;
-        for (&cause, &count) in self.partial.iter().filter(|(_, count)| large(**count)) {
-            let remedy = self.remedy(cause).map(|remedy| format!("; {remedy}")).unwrap_or_default();
-            warnings.push(format!(
-                "{} of stacks are partial: {}{remedy}",
-                share(count, self.samples),
-                cause.describe().1
-            ));
+        for (stacks, all, partial) in self.populations() {
+            // A handful of samples says nothing about a run, whatever their share.
+            for (cause, count) in
+                partial.into_iter().filter(|&(_, count)| count >= 5 && percent(count, all) >= LARGE_SHARE)
+            {
+                let remedy = self.remedy(cause).map(|remedy| format!("; {remedy}")).unwrap_or_default();
+                warnings.push(format!(
+                    "{} of {stacks} are partial: {}{remedy}",
+                    share(count, all),
+                    cause.describe().1
+                ));
+            }
         }
         warnings
     }

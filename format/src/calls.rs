@@ -28,11 +28,13 @@ pub enum Deed {
     Write,
     /// It created the thread that reports it.
     Create,
+    /// The block at `address`, which was about to be released, was not.
+    Keep,
 }
 
 impl Deed {
     /// In the order of their tags.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Allocate,
         Self::Free,
         Self::Map,
@@ -42,11 +44,12 @@ impl Deed {
         Self::Read,
         Self::Write,
         Self::Create,
+        Self::Keep,
     ];
 
     /// Whether it comes with a stack.
     pub fn has_stack(self) -> bool {
-        !matches!(self, Self::Free | Self::Unmap | Self::Move)
+        !matches!(self, Self::Free | Self::Unmap | Self::Move | Self::Keep)
     }
 
     fn has_address(self) -> bool {
@@ -54,7 +57,7 @@ impl Deed {
     }
 
     fn has_amount(self) -> bool {
-        !matches!(self, Self::Free | Self::Create)
+        !matches!(self, Self::Free | Self::Create | Self::Keep)
     }
 }
 

@@ -13,6 +13,7 @@ unsafe extern "C" {
 
 next! {
     fn _exit(status: c_int) -> ();
+    fn _Fork() -> c_int;
 }
 
 static STARTED: AtomicBool = AtomicBool::new(false);
@@ -104,7 +105,7 @@ fn on_fork() -> Option<()> {
     (register(0, 0, forked, 0) == 0).then_some(())
 }
 
-extern "C" fn forked() {
+pub extern "C" fn forked() {
     let thread = Thread::current();
     signals::inherit();
     thread.calls.forked();
@@ -115,6 +116,17 @@ extern "C" fn forked() {
     }
     let parent = u64::from(sys::parent_pid());
     thread.begin(Some(if thread.pid.get() == 0 { parent << 32 | parent } else { thread.task() }));
+}
+
+/// It runs no handlers.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn _Fork() -> c_int {
+    // SAFETY: it takes no arguments.
+    let child = unsafe { real::_Fork() };
+    if child == 0 && link::shared().is_some() {
+        forked();
+    }
+    child
 }
 
 extern "C" fn end(_: *mut c_void) {

@@ -114,6 +114,10 @@ unsafe extern "C" fn syscall(
         if number as usize == call::SECCOMP {
             before_confinement(a as u32 == 0 && b as u32 == 0 && c == 0, if a as u32 == 1 { c } else { 0 });
         }
+        // A mapping that the C library made may be released this way.
+        if number as usize == call::MUNMAP {
+            crate::calls::heap::mapped(a, b, false, true);
+        }
         if real::syscall::NEXT.is_known() {
             real::syscall(number, a, b, c, d, e, f)
         } else {

@@ -67,6 +67,8 @@ pub mod kind {
     pub const WRITE: u8 = 20;
     /// The thread was created from the stack whose key is the address.
     pub const BORN: u8 = 21;
+    /// The block that was about to be released was not.
+    pub const KEEP: u8 = 22;
 }
 
 /// The start of the memory. The rings' words follow it.

@@ -54,7 +54,6 @@ cases! { survives:
     one_that_waits_for_the_agents_signal("waits_for_the_agents_signal");
     a_small_stack_that_is_full("fills_a_small_stack");
     a_tiny_signal_stack("has_a_tiny_signal_stack");
-    system_calls_that_a_signal_would_end("polls_between_ticks");
     a_program_that_closes_every_descriptor("closes_descriptors");
     every_way_to_start_a_program("starts_programs");
     every_way_to_end_a_thread("ends_threads");
@@ -63,6 +62,15 @@ cases! { survives:
     one_on_a_part_of_the_threads_stack("carves_a_guard_from_its_stack");
     a_jump_out_of_a_handler_of_the_agents_signal("jumps_out_of_its_handler");
     a_sandbox_that_kills("forbids_system_calls");
+}
+
+/// The program checks its calls. How many ticks its short bursts meet is up to the scheduler.
+#[test]
+fn system_calls_that_a_signal_would_end_are_undisturbed() {
+    let lab = plain_lab!();
+    lab.compile("cc", "awkward.c", "");
+    let profile = profile(&lab, "./app polls_between_ticks");
+    assert!(profile.ms(";") >= 190.0, "{profile:#?}");
 }
 
 #[test]

@@ -26,6 +26,7 @@ fn counts_every_block(flags: &str, options: &str) {
         ("news", [1600, 4, 0, 0]),
         ("hands_over", [64_000, 1000, 0, 0]),
         ("keeps_blocks", [50_000, 50, 50_000, 50_000]),
+        ("keeps_what_cannot_grow", [555, 1, 555, 555]),
         ("peaks", [40 << 20, 1, 0, 40 << 20]),
         ("keeps_half_a_mapping;.*<mmap>", [1 << 20, 1, 1 << 19, 0]),
         ("remaps", [5 << 16, 2, 0, 0]),
@@ -90,6 +91,25 @@ fn an_allocator_inside_the_program_is_said_to_be_unseen() {
     lab.run("echo 'void *__libc_malloc(long); void *malloc(long size) { return __libc_malloc(size); } int main() {}' | cc -w -xc - -o app");
     assert!(text(&lab.try_run("rec -e heap -- ./app").stderr).contains("allocator of its own"));
     assert!(lab.warnings("").contains("allocator of its own"));
+    lab.run("echo 'void *malloc(); void *(*volatile taken)(); int main() { taken = malloc; }' | cc -w -no-pie -fno-pie -xc - -o app");
+    assert!(!text(&lab.try_run("rec -e heap -- ./app").stderr).contains("allocator"));
+}
+
+#[test]
+fn a_library_that_is_loaded_later_keeps_its_own_operators() {
+    let lab = plain_lab!();
+    needs!("c++");
+    lab.compile("c++", "own_new.cpp", "-shared -fPIC -o own.so");
+    lab.compile("cc", "reload.c", "-ldl");
+    assert!(lab.run("rec -e heap -- ./app ./own.so").ends_with("from the pool\n"));
+}
+
+#[test]
+fn a_handler_may_jump_out_of_a_report() {
+    let lab = plain_lab!();
+    lab.compile("cc", "timeouts.c", "");
+    lab.run("rec -e io -- timeout -s KILL 50 ./app");
+    assert!(lab.folded("--metric write-bytes").weight(";main;") > 0);
 }
 
 fn with_the_recorder_stopped(then: i32) {
@@ -121,7 +141,18 @@ fn counts_each_byte_once(flags: &str) {
     lab.build_with("cc", "transfers.c", &format!("{flags} -o app"));
     assert_eq!(lab.run("rec -e io -- ./app"), lab.run("./app"));
     for (metric, functions) in [
-        ("read-bytes", &["reads", "receives", "gets_items", "scans", "gets_inline"][..]),
+        (
+            "read-bytes",
+            &[
+                "reads",
+                "receives",
+                "gets_items",
+                "scans",
+                "gets_inline",
+                "gets_part_of_an_item",
+                "scans_a_long_word",
+            ][..],
+        ),
         ("write-bytes", &["writes", "sends", "puts_items", "formats", "puts_inline", "prints"]),
     ] {
         let profile = lab.folded(&format!("--metric {metric}"));

@@ -29,6 +29,7 @@ fn each_fault_goes_to_the_variable_that_had_its_address_then() {
     ] {
         assert_near(data.weight(&format!("^;<data>;{path};")) as f64, 1000.0, slack);
     }
+    assert!(lab.folded("--view data --collapse-recursion").weight("make_first;<heap block>;_start;") > 0);
     assert_eq!(data.weight(""), lab.folded("--metric page-faults").weight(""));
     lab.folded("--metric page-faults").assert_never("<data>");
 

@@ -118,6 +118,7 @@ pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Syn
         info,
         unsampled,
         pacemaker,
+        addressed: found.addressed,
         metrics,
         cct,
         bundles,

@@ -25,11 +25,11 @@ pub struct Column {
 impl View<'_> {
     /// Every column, in pairs.
     pub fn columns(&self) -> Vec<Column> {
-        let measured = self
-            .scope
-            .profile
-            .metrics()
-            .filter(|(_, metric)| metric.kind == Kind::Cost || self.scope.selection.data);
+        let (profile, is_data) = (self.scope.profile, self.scope.selection.data);
+        let measured = profile.metrics().filter(|&(id, metric)| match metric.kind {
+            Kind::Cost => !is_data || id == profile.sample_counter() || profile.addressed.contains(&id),
+            Kind::Property => is_data,
+        });
         let measured = measured.map(|(metric, _)| Quantity::Measured(metric));
         let mut quantities: Vec<_> = measured.collect();
         // The count of samples says least, so it comes last.

@@ -5,7 +5,7 @@
 //! allocation after, so two owners of an address are always in order.
 
 use core::cell::Cell;
-use core::ffi::c_int;
+use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU8, AtomicUsize};
 
@@ -62,12 +62,20 @@ pub fn start(period: usize) -> bool {
     // An allocator maps memory for itself when it is first used.
     // SAFETY: the block is released at once.
     allocate(0, || unsafe { (real::free(real::malloc(1)), 0).1 });
+    let sampler = &Thread::current().calls.heap;
+    sampler.ahead.set(usize::MAX);
+    // SAFETY: these are the functions that the program calls, and the block is released at once.
+    unsafe {
+        let malloc =
+            core::mem::transmute::<*mut c_void, extern "C" fn(usize) -> usize>(next::first(c"malloc"));
+        core::mem::transmute::<*mut c_void, extern "C" fn(usize)>(next::first(c"free"))(malloc(1));
+    }
+    let has_come_here = sampler.ahead.replace(0) != usize::MAX;
     if period == 1 {
         COUNTS.iter().for_each(|count| count.store(CROWDED, Relaxed));
     }
     PERIOD.store(period, Relaxed);
-    Thread::current().calls.heap.restart();
-    next::is_defined_here(c"malloc")
+    has_come_here
 }
 
 pub struct Sampler {
@@ -129,32 +137,36 @@ fn consider(block: usize, size: usize) {
     // The points have no memory, so the next may be chosen afresh.
     calls.heap.ahead.set(distance(calls.random(), period));
     if block != 0 && period != usize::MAX && size.max(1) >= ahead.min(period) {
-        if exchange(bucket(block), 0, block) {
-            count(bucket(block), 1)
-        } else {
-            COUNTS[bucket(block)].store(CROWDED, Relaxed)
-        }
+        remember(block);
         report(kind::ALLOCATE, block, size);
     }
 }
 
-#[inline(always)]
-fn note_release(block: usize) {
-    if COUNTS[bucket(block)].load(Relaxed) != 0 {
-        check_release(block);
+fn remember(block: usize) {
+    if exchange(bucket(block), 0, block) {
+        count(bucket(block), 1)
+    } else {
+        COUNTS[bucket(block)].store(CROWDED, Relaxed)
     }
 }
 
+/// Returns whether it was reported.
+#[inline(always)]
+fn note_release(block: usize) -> bool {
+    COUNTS[bucket(block)].load(Relaxed) != 0 && check_release(block)
+}
+
 #[inline(never)]
-fn check_release(block: usize) {
+fn check_release(block: usize) -> bool {
     let bucket = bucket(block);
-    if block != 0
+    let is_reported = block != 0
         && !Thread::current().calls.heap.is_inside.get()
-        && (COUNTS[bucket].load(Relaxed) == CROWDED || exchange(bucket, block, 0))
-    {
+        && (COUNTS[bucket].load(Relaxed) == CROWDED || exchange(bucket, block, 0));
+    if is_reported {
         count(bucket, -1);
         report_plainly(kind::FREE, block, 0);
     }
+    is_reported
 }
 
 #[inline(always)]
@@ -192,8 +204,12 @@ stand_ins! { "callgrove_heap":
         if is_asked_by_lookup(&real::calloc::NEXT) { 0 } else { allocate(count.wrapping_mul(size), || real::calloc(count, size)) }
     }
     fn realloc(block: usize, size: usize) -> usize {
-        note_release(block);
-        allocate(size, || real::realloc(block, size))
+        let (was_reported, moved) = (note_release(block), allocate(size, || real::realloc(block, size)));
+        if was_reported && moved == 0 && size > 0 {
+            remember(block);
+            report_plainly(kind::KEEP, block, 0);
+        }
+        moved
     }
     fn reallocarray(block: usize, count: usize, size: usize) -> usize {
         const ENOMEM: c_int = 12;
@@ -216,11 +232,12 @@ stand_ins! { "callgrove_heap":
         if real::munmap::NEXT.is_known() { real::munmap(start, length) } else { sys::as_c_result(kernel!(MUNMAP, start, length)) as c_int }
     }
     fn mremap(start: usize, length: usize, new_length: usize, flags: c_int, place: usize) -> usize {
-        let moved = real::mremap(start, length, new_length, flags, place);
-        if moved != usize::MAX && is_the_programs() {
-            report_plainly(kind::MOVE, start, length);
-            report(kind::MOVED, moved, new_length);
+        if !is_the_programs() {
+            return real::mremap(start, length, new_length, flags, place);
         }
+        report_plainly(kind::MOVE, start, length);
+        let moved = real::mremap(start, length, new_length, flags, place);
+        if moved == usize::MAX { report(kind::MOVED, start, length) } else { report(kind::MOVED, moved, new_length) }
         moved
     }
 }

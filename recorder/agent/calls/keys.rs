@@ -109,8 +109,8 @@ impl Path {
         let (path, new) = unsafe { core::slice::from_raw_parts_mut(self.memory.get(), 2 * MOST_FRAMES) }
             .split_at_mut(MOST_FRAMES);
         let (epoch, bottom) = (EPOCH.load(Relaxed), sp);
-        // SAFETY: the stack is readable from the stack pointer to its top.
         let word = |slot: usize| {
+            // SAFETY: the stack is readable from the stack pointer to its top.
             (bottom..top - 7).contains(&slot).then(|| unsafe { (slot as *const usize).read_unaligned() })
         };
         let length = if self.epoch.replace(epoch) == epoch { self.length.get() } else { 0 };
@@ -162,11 +162,17 @@ impl Path {
         Some(key)
     }
 
+    /// The walk under way will never go on.
+    pub fn abandon(&self) {
+        self.length.set(0);
+        self.is_walking.set(false);
+    }
+
     /// The thread is ending. Its last calls have no keys.
     pub fn release(&self) {
         if !self.is_walking.replace(true) && !self.memory.get().is_null() {
             // SAFETY: the memory is ours, and is not used again.
-            let _ = unsafe { kernel!(MUNMAP, self.memory.get(), MEMORY) };
+            let _ = unsafe { kernel!(MUNMAP, self.memory.replace(core::ptr::null_mut()), MEMORY) };
         }
     }
 }

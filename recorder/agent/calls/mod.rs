@@ -6,6 +6,7 @@
 mod cfi;
 pub mod heap;
 pub mod io;
+mod jumps;
 pub mod keys;
 pub mod libraries;
 pub mod operators;
@@ -13,6 +14,7 @@ pub mod stdio;
 pub mod streams;
 
 use core::cell::Cell;
+use core::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 use crate::arch::{self, REGISTERS, SP};
 use crate::shared::{ONE_USE, kind};
@@ -43,8 +45,8 @@ pub struct Calls {
     random: Cell<u64>,
     pub heap: heap::Sampler,
     pub path: keys::Path,
-    /// The bytes that it has put back into a stream, and not yet taken again.
-    pushed_back: Cell<isize>,
+    /// How many reports it is in the middle of.
+    depth: Cell<u8>,
 }
 
 impl Calls {
@@ -61,6 +63,7 @@ impl Calls {
     pub fn forked(&self) {
         self.random.set(0);
         self.heap.restart();
+        streams::forked();
         keys::renew(self.random());
     }
 }
@@ -70,12 +73,14 @@ pub fn look_up() {
     if next::is_defined_here(c"callgrove_has_heap") {
         heap::real::look_up();
         operators::look_up();
+        jumps::real::look_up();
     }
     if next::is_defined_here(c"callgrove_has_io") {
         io::real::look_up();
         stdio::real::look_up();
         stdio::others::real::look_up();
         streams::look_up();
+        jumps::real::look_up();
     }
 }
 
@@ -106,6 +111,8 @@ fn send(kind: u8, address: usize, amount: usize, registers: Option<&[u64; REGIST
         return 0;
     }
     Thread::current().as_sender(|thread| {
+        let depth = thread.calls.depth.replace(thread.calls.depth.get().saturating_add(1));
+        compiler_fence(SeqCst);
         let key = registers.map_or(0, |registers| {
             let key =
                 thread.calls.path.key(thread, registers).unwrap_or_else(|| thread.calls.random() | ONE_USE);
@@ -117,6 +124,8 @@ fn send(kind: u8, address: usize, amount: usize, registers: Option<&[u64; REGIST
         if kind != kind::STACK {
             link::send(thread, kind, &[key, address as u64, amount as u64], 0, |_| 0);
         }
+        compiler_fence(SeqCst);
+        thread.calls.depth.set(depth);
         key
     })
 }

@@ -1,19 +1,15 @@
 //! Stands in for C++'s `new` and `delete`.
 //!
 //! The standard libraries' call `malloc` and `free`, and need only be passed on to. An allocator's own do
-//! not, but its `malloc` and `free` do the same work, so those are used instead. They are also where the
-//! C++ library was loaded later, out of the agent's sight.
+//! not, but its `malloc` and `free` do the same work, so those are used instead. If the program begins with
+//! neither, the agent withdraws its operators, so that a library which is loaded later finds its own.
 
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{c_char, c_int, c_void};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::heap::{self, allocate};
 use crate::next::{self, Next};
 use crate::sys;
-
-unsafe extern "C" {
-    fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
-}
 
 /// Whether the real operators are known to call `malloc` and `free`.
 static PASS_ON: AtomicBool = AtomicBool::new(false);
@@ -21,20 +17,35 @@ static PASS_ON: AtomicBool = AtomicBool::new(false);
 pub fn look_up() {
     let (new, malloc) = (Next::new("_Znwm\0").get(), heap::real::malloc::NEXT.get());
     PASS_ON.store(!new.is_null() && next::library_of(new) != next::library_of(malloc), Relaxed);
+    if new.is_null() {
+        withdraw();
+    }
 }
 
-/// The operator that calls the program's handler and throws, for when there is no memory.
-#[cold]
-fn last_resort(name: &CStr) -> *mut c_void {
-    const LAZY_IF_LOADED: c_int = 5;
-    // SAFETY: the names end with a zero, and nothing is loaded.
-    let libraries = [c"libstdc++.so.6", c"libc++.so.1"]
-        .into_iter()
-        .map(|library| unsafe { dlopen(library.as_ptr(), LAZY_IF_LOADED) });
-    let mut within =
-        libraries.filter(|library| !library.is_null()).map(|library| next::find(library, name.as_ptr()));
-    within.find(|found| !found.is_null()).unwrap_or_else(|| sys::abort())
+/// Makes the operators' symbols local, which the loader passes over. Only glibc can say where they are.
+fn withdraw() -> Option<()> {
+    type Describe = extern "C" fn(*const c_void, &mut [*const c_char; 4], &mut *mut u8, c_int) -> c_int;
+    const SYMBOL_ENTRY: c_int = 1;
+    const INFO: usize = 4;
+    // SAFETY: it is null or has this signature.
+    let describe = unsafe { core::mem::transmute::<*mut c_void, Option<Describe>>(next::first(c"dladdr1")) }?;
+    for &operator in operators().iter() {
+        let mut symbol = core::ptr::null_mut();
+        describe(operator, &mut [core::ptr::null(); 4], &mut symbol, SYMBOL_ENTRY);
+        // SAFETY: the entry is in the agent's own table, on a private page that may also hold code.
+        unsafe {
+            let info = symbol.as_mut().map(|_| symbol.add(INFO))?;
+            let page = info.addr() & !(sys::page_size() - 1);
+            kernel!(MPROTECT, page, 1, READ_WRITE_EXECUTE).ok()?;
+            *info &= 0xf;
+            let _ = kernel!(MPROTECT, page, 1, READ_EXECUTE);
+        }
+    }
+    Some(())
 }
+
+const READ_WRITE_EXECUTE: usize = 7;
+const READ_EXECUTE: usize = 5;
 
 type New = unsafe extern "C" fn(usize, usize, usize) -> usize;
 type Delete = unsafe extern "C" fn(usize, usize, usize);
@@ -42,10 +53,13 @@ type Delete = unsafe extern "C" fn(usize, usize, usize);
 /// Each takes up to two more words: an alignment first if it has one, a size, or the tag for not throwing.
 macro_rules! operators {
     (new: $($new:ident aligned = $aligned:literal),*; delete: $($delete:ident),*;) => {
+        fn operators() -> [*const c_void; 20] {
+            [$($new as *const c_void,)* $($delete as *const c_void,)*]
+        }
+
         super::stand_ins! { "callgrove_heap":
             $(fn $new(size: usize, second: usize, third: usize) -> usize {
-                const NAME: &str = concat!(stringify!($new), "\0");
-                static REAL: Next = Next::new(NAME);
+                static REAL: Next = Next::new(concat!(stringify!($new), "\0"));
                 let block = match PASS_ON.load(Relaxed) {
                     true => 0,
                     false if $aligned => allocate(size, || heap::real::memalign(second, size.max(1))),
@@ -54,8 +68,8 @@ macro_rules! operators {
                 if block != 0 {
                     return block;
                 }
-                let real = Some(REAL.get()).filter(|real| !real.is_null());
-                let real = real.unwrap_or_else(|| last_resort(CStr::from_bytes_with_nul_unchecked(NAME.as_bytes())));
+                // With no memory, it is the real one that calls the program's handler and throws.
+                let real = Some(REAL.get()).filter(|real| !real.is_null()).unwrap_or_else(|| sys::abort());
                 core::mem::transmute::<*mut c_void, New>(real)(size, second, third)
             })*
             $(fn $delete(block: usize, second: usize, third: usize) {

@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_char, c_int};
 
 use super::stand_ins;
-use super::streams::{self, Stream, standard_input, standard_output};
+use super::streams::{self, Bytes, Bytes::AtLeast, Bytes::Exactly, Stream, standard_input, standard_output};
 use crate::arch::Arguments;
 use crate::shared::kind::{READ, WRITE};
 
@@ -16,16 +16,23 @@ unsafe fn length(text: Text) -> isize {
 }
 
 /// So many bytes, unless `result` is an error.
-fn unless_failed(result: c_int, bytes: isize) -> Option<isize> {
-    Some(if result >= 0 { bytes } else { 0 })
+fn unless_failed(result: c_int, bytes: isize) -> Bytes {
+    Exactly(if result >= 0 { bytes } else { 0 })
 }
 
-fn whole(items: usize, size: usize) -> Option<isize> {
-    Some(items.wrapping_mul(size) as isize)
+fn whole(items: usize, size: usize) -> Bytes {
+    Exactly(items.wrapping_mul(size) as isize)
 }
 
-fn by_pointers(_: c_int) -> Option<isize> {
-    None
+/// A line that does not end as one may have a zero in it.
+unsafe fn line_of(text: Text) -> Bytes {
+    // SAFETY: the caller has a string, or nothing.
+    unsafe {
+        match length(text) {
+            length @ 1.. if *text.offset(length - 1) as u8 == b'\n' => Exactly(length),
+            length => AtLeast(length),
+        }
+    }
 }
 
 /// Defines stand-ins that say which stream they use, which way, and how many bytes their `result` stands for.
@@ -34,25 +41,23 @@ macro_rules! streaming {
         next! { $(fn $name($($argument: $type),*) -> $returned;)* }
         stand_ins! { "callgrove_io":
             $(fn $name($($argument: $type),*) -> $returned {
-                streams::transfer($stream, $kind, || real::$name($($argument),*), |$result| $bytes)
+                streams::transfer($stream, $kind, || {
+                    let $result = real::$name($($argument),*);
+                    ($result, $bytes)
+                })
             })*
         }
     };
 }
 
 streaming! { result;
-    fn fread(to: usize, size: usize, count: usize, stream: Stream) -> usize => stream, READ, whole(result, size);
-    fn fread_unlocked(to: usize, size: usize, count: usize, stream: Stream) -> usize => stream, READ, whole(result, size);
-    fn __fread_chk(to: usize, room: usize, size: usize, count: usize, stream: Stream) -> usize => stream, READ, whole(result, size);
-    fn __fread_unlocked_chk(to: usize, room: usize, size: usize, count: usize, stream: Stream) -> usize
-        => stream, READ, whole(result, size);
-    fn fgets(to: usize, size: c_int, stream: Stream) -> Text => stream, READ, Some(length(result));
-    fn fgets_unlocked(to: usize, size: c_int, stream: Stream) -> Text => stream, READ, Some(length(result));
-    fn __fgets_chk(to: usize, room: usize, size: c_int, stream: Stream) -> Text => stream, READ, Some(length(result));
-    fn __fgets_unlocked_chk(to: usize, room: usize, size: c_int, stream: Stream) -> Text => stream, READ, Some(length(result));
-    fn getline(line: usize, size: usize, stream: Stream) -> isize => stream, READ, Some(result.max(0));
-    fn getdelim(line: usize, size: usize, end: c_int, stream: Stream) -> isize => stream, READ, Some(result.max(0));
-    fn __getdelim(line: usize, size: usize, end: c_int, stream: Stream) -> isize => stream, READ, Some(result.max(0));
+    fn fgets(to: usize, size: c_int, stream: Stream) -> Text => stream, READ, line_of(result);
+    fn fgets_unlocked(to: usize, size: c_int, stream: Stream) -> Text => stream, READ, line_of(result);
+    fn __fgets_chk(to: usize, room: usize, size: c_int, stream: Stream) -> Text => stream, READ, line_of(result);
+    fn __fgets_unlocked_chk(to: usize, room: usize, size: c_int, stream: Stream) -> Text => stream, READ, line_of(result);
+    fn getline(line: usize, size: usize, stream: Stream) -> isize => stream, READ, Exactly(result.max(0));
+    fn getdelim(line: usize, size: usize, end: c_int, stream: Stream) -> isize => stream, READ, Exactly(result.max(0));
+    fn __getdelim(line: usize, size: usize, end: c_int, stream: Stream) -> isize => stream, READ, Exactly(result.max(0));
     fn fgetc(stream: Stream) -> c_int => stream, READ, unless_failed(result, 1);
     fn getc(stream: Stream) -> c_int => stream, READ, unless_failed(result, 1);
     fn _IO_getc(stream: Stream) -> c_int => stream, READ, unless_failed(result, 1);
@@ -62,9 +67,6 @@ streaming! { result;
     fn getchar_unlocked() -> c_int => standard_input(), READ, unless_failed(result, 1);
     fn __uflow(stream: Stream) -> c_int => streams::inlined(stream), READ, unless_failed(result, 1);
     fn ungetc(byte: c_int, stream: Stream) -> c_int => stream, READ, unless_failed(result, -1);
-    fn vfscanf(stream: Stream, format: Text, list: List) -> c_int => stream, READ, by_pointers(result);
-    fn __isoc99_vfscanf(stream: Stream, format: Text, list: List) -> c_int => stream, READ, by_pointers(result);
-    fn __isoc23_vfscanf(stream: Stream, format: Text, list: List) -> c_int => stream, READ, by_pointers(result);
 
     fn fwrite(from: usize, size: usize, count: usize, stream: Stream) -> usize => stream, WRITE, whole(result, size);
     fn fwrite_unlocked(from: usize, size: usize, count: usize, stream: Stream) -> usize => stream, WRITE, whole(result, size);
@@ -79,20 +81,30 @@ streaming! { result;
     fn putchar(byte: c_int) -> c_int => standard_output(), WRITE, unless_failed(result, 1);
     fn putchar_unlocked(byte: c_int) -> c_int => standard_output(), WRITE, unless_failed(result, 1);
     fn __overflow(stream: Stream, byte: c_int) -> c_int => streams::inlined(stream), WRITE, unless_failed(result.min(byte), 1);
-    fn vfprintf(stream: Stream, format: Text, list: List) -> c_int => stream, WRITE, Some(result as isize);
-    fn __vfprintf_chk(stream: Stream, level: c_int, format: Text, list: List) -> c_int => stream, WRITE, Some(result as isize);
-
-    fn fseek(stream: Stream, offset: i64, whence: c_int) -> c_int => stream, READ, unless_failed(result, 0);
-    fn fseeko(stream: Stream, offset: i64, whence: c_int) -> c_int => stream, READ, unless_failed(result, 0);
-    fn fseeko64(stream: Stream, offset: i64, whence: c_int) -> c_int => stream, READ, unless_failed(result, 0);
+    fn vfprintf(stream: Stream, format: Text, list: List) -> c_int => stream, WRITE, Exactly(result.max(0) as isize);
+    fn __vfprintf_chk(stream: Stream, level: c_int, format: Text, list: List) -> c_int => stream, WRITE, Exactly(result.max(0) as isize);
 }
 
-/// The functions that move a stream's pointers, and have no bytes of their own or no stream.
+/// The functions whose results do not tell their bytes, and those that have no bytes or no stream.
 pub mod others {
     use super::super::io::moved;
     use super::*;
 
     next! {
+        fn fread(to: usize, size: usize, count: usize, stream: Stream) -> usize;
+        fn fread_unlocked(to: usize, size: usize, count: usize, stream: Stream) -> usize;
+        fn __fread_chk(to: usize, room: usize, size: usize, count: usize, stream: Stream) -> usize;
+        fn __fread_unlocked_chk(to: usize, room: usize, size: usize, count: usize, stream: Stream) -> usize;
+        fn vfscanf(stream: Stream, format: Text, list: List) -> c_int;
+        fn __isoc99_vfscanf(stream: Stream, format: Text, list: List) -> c_int;
+        fn __isoc23_vfscanf(stream: Stream, format: Text, list: List) -> c_int;
+        fn fseek(stream: Stream, offset: i64, whence: c_int) -> c_int;
+        fn fseeko(stream: Stream, offset: i64, whence: c_int) -> c_int;
+        fn fseeko64(stream: Stream, offset: i64, whence: c_int) -> c_int;
+        fn fsetpos(stream: Stream, place: usize) -> c_int;
+        fn fsetpos64(stream: Stream, place: usize) -> c_int;
+        fn freopen(path: Text, mode: Text, stream: Stream) -> Stream;
+        fn freopen64(path: Text, mode: Text, stream: Stream) -> Stream;
         fn fflush(stream: Stream) -> c_int;
         fn fflush_unlocked(stream: Stream) -> c_int;
         fn rewind(stream: Stream) -> ();
@@ -102,6 +114,24 @@ pub mod others {
         fn __vdprintf_chk(file: c_int, level: c_int, format: Text, list: List) -> c_int;
     }
 
+    /// Asks for bytes rather than items, which is the same to the C library, so that a last part of one counts.
+    #[inline(always)]
+    unsafe fn read_items(
+        stream: Stream,
+        size: usize,
+        count: usize,
+        read: impl FnOnce(usize, usize) -> usize,
+    ) -> usize {
+        let Some(wanted @ 1..) = size.checked_mul(count) else { return read(size, count) };
+        // SAFETY: the caller has an open stream.
+        unsafe {
+            streams::transfer(stream, READ, || {
+                let bytes = read(1, wanted);
+                (bytes / size, whole(bytes, 1))
+            })
+        }
+    }
+
     #[inline(always)]
     fn written(bytes: c_int) -> c_int {
         moved(WRITE, bytes as isize);
@@ -109,6 +139,48 @@ pub mod others {
     }
 
     stand_ins! { "callgrove_io":
+        fn fread(to: usize, size: usize, count: usize, stream: Stream) -> usize {
+            read_items(stream, size, count, |size, count| real::fread(to, size, count, stream))
+        }
+        fn fread_unlocked(to: usize, size: usize, count: usize, stream: Stream) -> usize {
+            read_items(stream, size, count, |size, count| real::fread_unlocked(to, size, count, stream))
+        }
+        fn __fread_chk(to: usize, room: usize, size: usize, count: usize, stream: Stream) -> usize {
+            read_items(stream, size, count, |size, count| real::__fread_chk(to, room, size, count, stream))
+        }
+        fn __fread_unlocked_chk(to: usize, room: usize, size: usize, count: usize, stream: Stream) -> usize {
+            read_items(stream, size, count, |size, count| real::__fread_unlocked_chk(to, room, size, count, stream))
+        }
+        fn vfscanf(stream: Stream, format: Text, list: List) -> c_int {
+            streams::transfer(stream, READ, || streams::measured(stream, || real::vfscanf(stream, format, list)))
+        }
+        fn __isoc99_vfscanf(stream: Stream, format: Text, list: List) -> c_int {
+            streams::transfer(stream, READ, || streams::measured(stream, || real::__isoc99_vfscanf(stream, format, list)))
+        }
+        fn __isoc23_vfscanf(stream: Stream, format: Text, list: List) -> c_int {
+            streams::transfer(stream, READ, || streams::measured(stream, || real::__isoc23_vfscanf(stream, format, list)))
+        }
+        fn fseek(stream: Stream, offset: i64, whence: c_int) -> c_int {
+            streams::moving(stream, false, || real::fseek(stream, offset, whence))
+        }
+        fn fseeko(stream: Stream, offset: i64, whence: c_int) -> c_int {
+            streams::moving(stream, false, || real::fseeko(stream, offset, whence))
+        }
+        fn fseeko64(stream: Stream, offset: i64, whence: c_int) -> c_int {
+            streams::moving(stream, false, || real::fseeko64(stream, offset, whence))
+        }
+        fn fsetpos(stream: Stream, place: usize) -> c_int {
+            streams::moving(stream, false, || real::fsetpos(stream, place))
+        }
+        fn fsetpos64(stream: Stream, place: usize) -> c_int {
+            streams::moving(stream, false, || real::fsetpos64(stream, place))
+        }
+        fn freopen(path: Text, mode: Text, stream: Stream) -> Stream {
+            streams::moving(stream, true, || real::freopen(path, mode, stream))
+        }
+        fn freopen64(path: Text, mode: Text, stream: Stream) -> Stream {
+            streams::moving(stream, true, || real::freopen64(path, mode, stream))
+        }
         fn fflush(stream: Stream) -> c_int { streams::moving(stream, false, || real::fflush(stream)) }
         fn fflush_unlocked(stream: Stream) -> c_int { streams::moving(stream, false, || real::fflush_unlocked(stream)) }
         fn rewind(stream: Stream) { streams::moving(stream, false, || real::rewind(stream)) }
@@ -124,9 +196,9 @@ pub mod others {
 stand_ins! { "callgrove_io":
     fn vprintf(format: Text, list: List) -> c_int { vfprintf(standard_output(), format, list) }
     fn __vprintf_chk(level: c_int, format: Text, list: List) -> c_int { __vfprintf_chk(standard_output(), level, format, list) }
-    fn vscanf(format: Text, list: List) -> c_int { vfscanf(standard_input(), format, list) }
-    fn __isoc99_vscanf(format: Text, list: List) -> c_int { __isoc99_vfscanf(standard_input(), format, list) }
-    fn __isoc23_vscanf(format: Text, list: List) -> c_int { __isoc23_vfscanf(standard_input(), format, list) }
+    fn vscanf(format: Text, list: List) -> c_int { others::vfscanf(standard_input(), format, list) }
+    fn __isoc99_vscanf(format: Text, list: List) -> c_int { others::__isoc99_vfscanf(standard_input(), format, list) }
+    fn __isoc23_vscanf(format: Text, list: List) -> c_int { others::__isoc23_vfscanf(standard_input(), format, list) }
 }
 
 /// Defines variadic stand-ins that take their fixed arguments off a list, and call their `v` form with the rest.
@@ -158,7 +230,7 @@ variadic! {
     scanf(format) => vscanf;
     __isoc99_scanf(format) => __isoc99_vscanf;
     __isoc23_scanf(format) => __isoc23_vscanf;
-    fscanf(stream, format) => vfscanf;
-    __isoc99_fscanf(stream, format) => __isoc99_vfscanf;
-    __isoc23_fscanf(stream, format) => __isoc23_vfscanf;
+    fscanf(stream, format) => others::vfscanf;
+    __isoc99_fscanf(stream, format) => others::__isoc99_vfscanf;
+    __isoc23_fscanf(stream, format) => others::__isoc23_vfscanf;
 }

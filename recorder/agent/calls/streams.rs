@@ -1,11 +1,11 @@
 //! Counts the bytes of a stdio stream that no function's result tells of.
 //!
 //! glibc's `getc_unlocked` and `putc_unlocked` are inlined, and call it only at a buffer's end. So how far a
-//! stream's pointers have moved between two calls is counted with the second. `scanf` is measured by them too.
+//! stream's pointers have moved between two calls is counted with the second.
 
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize};
 
 use super::io::moved;
 use crate::shared::kind::{READ, WRITE};
@@ -19,6 +19,7 @@ unsafe extern "C" {
     static stdin: Stream;
     static stdout: Stream;
     fn fileno_unlocked(stream: Stream) -> c_int;
+    fn ftello(stream: Stream) -> isize;
 }
 
 static IS_GLIBC: AtomicBool = AtomicBool::new(false);
@@ -55,8 +56,8 @@ struct Pointers {
 
 impl Pointers {
     unsafe fn of(stream: Stream) -> Self {
-        // SAFETY: the caller has an open stream.
         if IS_GLIBC.load(Relaxed) {
+            // SAFETY: the caller has an open stream.
             unsafe { (stream as *const Self).read_volatile() }
         } else {
             Self::default()
@@ -75,8 +76,8 @@ impl Pointers {
 
 /// `None` for a stream that reads or writes memory, or calls the program, and so does no I/O of its own.
 unsafe fn descriptor(stream: Stream) -> Option<usize> {
-    // SAFETY: the caller has an open stream.
-    sys::keeping_errno(|| unsafe { fileno_unlocked(stream) }).try_into().ok()
+    // SAFETY: the caller has an open stream, or none.
+    (stream != 0).then(|| sys::keeping_errno(|| unsafe { fileno_unlocked(stream) }))?.try_into().ok()
 }
 
 /// A stream's pointers at the end of its last call.
@@ -84,16 +85,16 @@ struct Mark {
     stream: AtomicUsize,
     read: AtomicUsize,
     write: AtomicUsize,
-    /// Whether inlined code has used it, which takes no lock, so one thread at a time does.
-    is_inlined: AtomicBool,
+    /// The thread whose inlined code has used it, unless another has used it since. That takes no lock.
+    inliner: AtomicU32,
+    /// The bytes that have been put back, and not yet taken again.
+    pushed_back: AtomicIsize,
 }
 
 impl Mark {
     /// Another thread's call may be what has moved the pointers of a stream that is shared.
     unsafe fn catch_up(&self, stream: Stream) {
-        if self.stream.load(Relaxed) == stream
-            && (self.is_inlined.load(Relaxed) || !HAS_THREADS.load(Relaxed))
-        {
+        if self.stream.load(Relaxed) == stream && (!HAS_THREADS.load(Relaxed) || self.is_used_only_here()) {
             // SAFETY: the caller has an open stream.
             let now = unsafe { Pointers::of(stream) };
             for (kind, last, start, now) in [
@@ -102,10 +103,28 @@ impl Mark {
             ] {
                 let last = last.load(Relaxed);
                 if (start..now).contains(&last) {
-                    account(kind, (now - last) as isize);
+                    self.account(kind, (now - last) as isize);
                 }
             }
         }
+    }
+
+    fn is_used_only_here(&self) -> bool {
+        let is_ours = self.inliner.load(Relaxed) == Thread::current().tid.get();
+        if !is_ours {
+            self.inliner.store(0, Relaxed);
+        }
+        is_ours
+    }
+
+    /// Bytes that are put back are negative, and do not count when they are taken again.
+    #[inline(always)]
+    fn account(&self, kind: u8, mut bytes: isize) {
+        if kind == READ {
+            bytes -= self.pushed_back.load(Relaxed);
+            self.pushed_back.store((-bytes).max(0), Relaxed);
+        }
+        moved(kind, bytes);
     }
 
     unsafe fn set(&self, stream: Stream) {
@@ -125,7 +144,7 @@ pub fn note_thread() {
 pub unsafe fn inlined(stream: Stream) -> Stream {
     // SAFETY: the caller has an open stream.
     if let Some(mark) = unsafe { descriptor(stream) }.and_then(|descriptor| MARKS.get(descriptor)) {
-        mark.is_inlined.store(true, Relaxed);
+        mark.inliner.store(Thread::current().tid.get(), Relaxed);
     }
     stream
 }
@@ -144,7 +163,8 @@ pub unsafe fn moving<T>(stream: Stream, closes: bool, call: impl FnOnce() -> T) 
             mark.catch_up(stream);
             if closes {
                 mark.stream.store(0, Relaxed);
-                mark.is_inlined.store(false, Relaxed);
+                mark.inliner.store(0, Relaxed);
+                mark.pushed_back.store(0, Relaxed);
             }
         }
         let result = call();
@@ -161,32 +181,45 @@ pub fn finish() {
     }
 }
 
-/// Bytes that were pushed back are negative, and do not count when they are taken again.
-#[inline(always)]
-fn account(kind: u8, bytes: isize) {
-    let pushed_back = &Thread::current().calls.pushed_back;
-    let bytes = if kind == READ { bytes - pushed_back.get() } else { bytes };
-    if kind == READ {
-        pushed_back.set((-bytes).max(0));
+/// What a forked child has in its buffers is its parent's to report.
+pub fn forked() {
+    for mark in MARKS.iter().filter(|_| IS_GLIBC.load(Relaxed)) {
+        if let stream @ 1.. = mark.stream.load(Relaxed) {
+            // SAFETY: a mark is cleared when its stream is closed.
+            unsafe { mark.set(stream) };
+        }
     }
-    moved(kind, bytes);
 }
 
-/// Makes a call on a stream, and reports the `bytes` that its result stands for, or else those that it took.
+/// How to tell the bytes of a call.
+pub enum Bytes {
+    Exactly(isize),
+    /// So many, or more if the stream's pointers say so.
+    AtLeast(isize),
+}
+
+/// Makes a call that reads an unknown amount, and returns that too if the stream can tell its position.
+pub unsafe fn measured<T>(stream: Stream, call: impl FnOnce() -> T) -> (T, Bytes) {
+    // SAFETY: the caller has an open stream.
+    let position = || sys::keeping_errno(|| unsafe { descriptor(stream).map_or(-1, |_| ftello(stream)) });
+    let (before, result) = (position(), call());
+    (result, if before < 0 { Bytes::AtLeast(0) } else { Bytes::Exactly((position() - before).max(0)) })
+}
+
+/// Makes a call on a stream, and reports its bytes.
 #[inline(always)]
-pub unsafe fn transfer<T: Copy>(
-    stream: Stream,
-    kind: u8,
-    call: impl FnOnce() -> T,
-    bytes: impl FnOnce(T) -> Option<isize>,
-) -> T {
+pub unsafe fn transfer<T>(stream: Stream, kind: u8, call: impl FnOnce() -> (T, Bytes)) -> T {
     // SAFETY: the caller has an open stream.
     unsafe {
-        let Some(mark) = descriptor(stream).map(|descriptor| MARKS.get(descriptor)) else { return call() };
+        let Some(mark) = descriptor(stream).map(|descriptor| MARKS.get(descriptor)) else { return call().0 };
         mark.inspect(|mark| mark.catch_up(stream));
-        let (before, result) = (Pointers::of(stream), call());
+        let (before, (result, bytes)) = (Pointers::of(stream), call());
         mark.inspect(|mark| mark.set(stream));
-        account(kind, bytes(result).unwrap_or_else(|| Pointers::of(stream).taken_since(before) as isize));
+        let bytes = match bytes {
+            Bytes::Exactly(bytes) => bytes,
+            Bytes::AtLeast(least) => least.max(Pointers::of(stream).taken_since(before) as isize),
+        };
+        mark.map_or_else(|| moved(kind, bytes), |mark| mark.account(kind, bytes));
         result
     }
 }

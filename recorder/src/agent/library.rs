@@ -39,9 +39,12 @@ fn tailor(duties: Duties) -> io::Result<(Vec<u8>, String)> {
         .and_then(|table| table.file_range())
         .ok_or(io::ErrorKind::InvalidData)?;
     let mut name = STEM.clone();
-    for (group, is_on) in
-        [("timers", duties.timers.is_some()), ("heap", duties.heap.is_some()), ("io", duties.io.is_some())]
-    {
+    for (group, is_on) in [
+        ("timers", duties.timers.is_some()),
+        ("heap", duties.heap.is_some()),
+        ("io", duties.io.is_some()),
+        ("jumps", duties.heap.is_some() || duties.io.is_some()),
+    ] {
         let section =
             file.section_by_name(&format!("callgrove_{group}")).ok_or(io::ErrorKind::InvalidData)?.index();
         for symbol in

@@ -29,6 +29,7 @@ struct Process {
     /// The same blocks in order, if addresses are looked up.
     starts: BTreeMap<u64, Block>,
     maps: Regions<Block>,
+    last_freed: Option<(u64, Block)>,
     /// The process that it was forked from, and when.
     parent: Option<(u32, u64)>,
 }
@@ -161,7 +162,16 @@ impl Heap {
             && let Some(block) = process.blocks.remove(&call.address)
         {
             process.starts.remove(&call.address);
+            process.last_freed = Some((call.address, block));
             self.levels.fall(block.slot, weigh(block.size, self.period).1);
+        }
+    }
+
+    /// Takes back a release, as `realloc` has failed.
+    pub fn keep(&mut self, call: &Call) {
+        let freed = self.processes.get_mut(&call.task.pid).and_then(|process| process.last_freed.take());
+        if let Some((_, Block { slot, size, time })) = freed.filter(|&(address, _)| address == call.address) {
+            self.allocate(&Call { deed: Deed::Allocate, amount: size, time, ..*call }, slot);
         }
     }
 

@@ -7,6 +7,7 @@ mod heap;
 mod owners;
 mod tally;
 
+use std::collections::BTreeSet;
 use std::iter::Peekable;
 use std::ops::Range;
 use std::{slice, vec};
@@ -23,6 +24,7 @@ use super::layout::Layout;
 use super::state::State;
 use super::sums::Accumulator;
 use crate::cct::{NodeId, ThreadId};
+use crate::metrics::MetricId;
 use crate::module::{Module, ModuleId};
 use crate::symbols::Variables;
 
@@ -58,6 +60,8 @@ pub struct Touch {
 #[derive(Default)]
 pub struct Findings {
     pub variables: Variables,
+    /// The metrics whose samples have data addresses.
+    pub addressed: BTreeSet<MetricId>,
     /// The stack that each thread was created from.
     pub origins: FxHashMap<ThreadId, NodeId>,
 }
@@ -118,12 +122,12 @@ pub fn replay(
     replay.catch_up(u64::MAX);
 
     let Replay { sums, mut tally, heap, owners, origins, .. } = replay;
-    let variables = owners.map(|owners| owners.finish(sums)).unwrap_or_default();
+    let (variables, addressed) = owners.map(|owners| owners.finish(sums)).unwrap_or_default();
     if let Some(metrics) = layout.heap {
         heap.finish(metrics, &mut tally, sums);
     }
     tally.finish(layout, sums);
-    Findings { variables, origins }
+    Findings { variables, addressed, origins }
 }
 
 impl Replay<'_, '_> {
@@ -171,6 +175,7 @@ impl Replay<'_, '_> {
         }
         match (call.deed, self.layout.heap, self.layout.io) {
             (Deed::Free, ..) => self.heap.free(call),
+            (Deed::Keep, ..) => self.heap.keep(call),
             (Deed::Unmap | Deed::Move, ..) => self.heap.unmap(call),
             (Deed::Moved, ..) if !self.heap.finish_move(call) => {}
             (Deed::Allocate | Deed::Map | Deed::Moved, Some(metrics), _) => {

@@ -1,5 +1,6 @@
 //! Finds the variable that owned a sample's data address, and charges the sample under it.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,15 +32,24 @@ const ALLOCATOR_DEPTH: usize = 48;
 enum Region {
     Anonymous,
     Heap,
-    Stack(ThreadId),
+    /// The stack of this thread, or else of the first.
+    Stack(Option<ThreadId>),
     File(Arc<str>),
 }
 
 #[derive(Clone, Default)]
 struct Space {
     regions: Regions<Region>,
-    /// All that a binary takes, with the difference between its addresses here and in the file, and its code.
-    images: Regions<(ModuleId, u64, Range<u64>)>,
+    images: Regions<Image>,
+}
+
+/// All that a binary takes.
+#[derive(Clone)]
+struct Image {
+    module: ModuleId,
+    /// The difference between its addresses here and in the file.
+    bias: u64,
+    code: Range<u64>,
 }
 
 pub struct Owners<'a> {
@@ -50,6 +60,8 @@ pub struct Owners<'a> {
     spaces: FxHashMap<u32, Space>,
     symbols: FxHashMap<ModuleId, DataSymbols>,
     variables: Variables,
+    /// The threads that have had a sample.
+    seen: FxHashSet<ThreadId>,
     copies: FxHashMap<(NodeId, NodeId), NodeId>,
     /// Each sample's variable, and that variable's size if it has one.
     found: Vec<(ThreadId, usize, NodeId, u64)>,
@@ -64,7 +76,7 @@ impl<'a> Owners<'a> {
         size: MetricId,
         sums: &mut Accumulator,
     ) -> Self {
-        let (spaces, symbols, variables, copies, found, unclaimed) = Default::default();
+        let (spaces, symbols, variables, seen, copies, found, unclaimed) = Default::default();
         Self {
             modules,
             heap,
@@ -73,6 +85,7 @@ impl<'a> Owners<'a> {
             spaces,
             symbols,
             variables,
+            seen,
             copies,
             found,
             unclaimed,
@@ -88,15 +101,26 @@ impl<'a> Owners<'a> {
             What::Code(range, module, offset) => self.load(change.pid, range.clone(), *module, *offset),
             What::Data(range, path) => {
                 let space = self.spaces.entry(change.pid).or_default();
-                let covers_code = |code: &Range<u64>| code.start >= range.start && code.end <= range.end;
+                // Of the loader's own mappings only the zeroed data is anonymous. It lies above the code,
+                // and is reported again from its own start when it merges with what is above it.
+                let overlaps = |code: &Range<u64>| range.start < code.end && code.start < range.end;
+                let has_zeroed = space
+                    .regions
+                    .overlapping(range)
+                    .any(|(old, region)| matches!(region, Region::Anonymous) && old.start > range.start);
+                let replaces = |code: &Range<u64>| {
+                    (code.start >= range.start && code.end <= range.end)
+                        || (path.is_empty() && (overlaps(code) || has_zeroed))
+                };
                 let unloaded = space
                     .images
                     .overlapping(range)
-                    .filter(|(_, (.., code))| covers_code(code))
+                    .filter(|(_, image)| replaces(&image.code))
                     .map(|(image, _)| image);
                 Vec::from_iter(unloaded).into_iter().for_each(|image| space.images.remove(image));
                 let region = match &path[..] {
                     b"[heap]" => Region::Heap,
+                    b"[stack]" => Region::Stack(None),
                     [] | [b'[', ..] => Region::Anonymous,
                     path => Region::File(printable(path).into()),
                 };
@@ -110,7 +134,7 @@ impl<'a> Owners<'a> {
         if let Some((extent, bias)) =
             self.modules[module.index()].binary().and_then(|elf| elf.placed(offset, code.start))
         {
-            self.spaces.entry(pid).or_default().images.insert(extent, (module, bias, code));
+            self.spaces.entry(pid).or_default().images.insert(extent, Image { module, bias, code });
         }
     }
 
@@ -129,6 +153,15 @@ impl<'a> Owners<'a> {
     }
 
     pub fn touch(&mut self, touch: &Touch, heap: &Heap, tally: &Tally, sums: &mut Accumulator) {
+        // A thread begins on its own stack, which may have been another's. Any later one is a coroutine's.
+        if self.seen.insert(touch.thread)
+            && sums.bundles[touch.thread.index()].thread.tid != touch.pid
+            && heap.find(touch.pid, touch.sp).is_none()
+            && let Some(space) = self.spaces.get_mut(&touch.pid)
+            && let Some((stack, Region::Anonymous | Region::Stack(Some(_)))) = space.regions.find(touch.sp)
+        {
+            space.regions.insert(stack, Region::Stack(Some(touch.thread)));
+        }
         let (node, size) = match heap.find(touch.pid, touch.address) {
             Some(block) => (self.block(&mut sums.cct, tally.node(block.slot)), block.size),
             None => {
@@ -169,7 +202,7 @@ impl<'a> Owners<'a> {
         sums: &Accumulator,
     ) -> (String, Option<ModuleId>, u64) {
         let space = self.spaces.entry(pid).or_default();
-        if let Some((_, &(id, bias, _))) = space.images.find(address) {
+        if let Some((_, &Image { module: id, bias, .. })) = space.images.find(address) {
             let module = &self.modules[id.index()];
             let symbol = self
                 .symbols
@@ -179,14 +212,14 @@ impl<'a> Owners<'a> {
             let (name, size) = symbol.unwrap_or_else(|| (format!("<unnamed in {}>", module.name()), 0));
             return (name, Some(id), size);
         }
-        if let Some((stack, Region::Anonymous)) = space.regions.find(sp) {
-            space.regions.insert(stack, Region::Stack(thread));
-        }
         let near_sp =
             (sp.saturating_sub(STACK_REACH.start)..sp.saturating_add(STACK_REACH.end)).contains(&address);
         let stack_of = |thread: ThreadId| format!("<stack of {}>", sums.bundles[thread.index()].thread.name);
         let (name, size) = match (space.regions.find(address), self.heap) {
-            (Some((_, &Region::Stack(owner))), _) => (stack_of(owner), 0),
+            (Some((_, &Region::Stack(Some(owner)))), _) => (stack_of(owner), 0),
+            (Some((_, Region::Stack(None))), _) => {
+                (format!("<stack of {}>", sums.bundles[thread.index()].thread.process), 0)
+            }
             (None, _) if near_sp => (stack_of(thread), 0),
             (Some((range, Region::File(path))), _) => (format!("<file {path}>"), range.end - range.start),
             (Some(_), Some(heap)) if heap.period > 1 => ("<small heap blocks>".to_owned(), 0),
@@ -201,8 +234,8 @@ impl<'a> Owners<'a> {
     const UNKNOWN: &'static str = "<unknown>";
 
     /// Gives each bundle its second set of costs. What has no sample has no address, and so is of no known variable.
-    pub fn finish(mut self, sums: &mut Accumulator) -> Variables {
-        let (cct, mut addressed) = (&mut sums.cct, FxHashSet::default());
+    pub fn finish(mut self, sums: &mut Accumulator) -> (Variables, BTreeSet<MetricId>) {
+        let (cct, mut addressed) = (&mut sums.cct, BTreeSet::new());
         let unknown = self.variable(cct, self.root, Self::UNKNOWN.to_owned(), None);
         let mut sizes = FxHashMap::<_, u64>::default();
         for &(thread, at, variable, size) in &self.found {
@@ -228,6 +261,6 @@ impl<'a> Owners<'a> {
                 data.unsampled.push((node, metric, value));
             }
         }
-        self.variables
+        (self.variables, addressed)
     }
 }

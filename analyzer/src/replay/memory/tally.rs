@@ -147,8 +147,7 @@ impl Tally {
         bundle.samples.push(Sample { time: began.saturating_sub(self.start), weight, node, metric });
         self.charge(id, began, layout.counter, calls - 1, sums);
         layout.heap.into_iter().for_each(|heap| self.charge(id, began, heap.count, blocks as u64, sums));
-        sums.quality.samples += calls;
-        partial.into_iter().for_each(|cause| *sums.quality.partial.entry(cause).or_default() += calls);
+        sums.quality.count_calls(calls, partial);
     }
 
     pub fn finish(mut self, layout: &Layout, sums: &mut Accumulator) {

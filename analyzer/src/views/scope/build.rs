@@ -199,6 +199,10 @@ impl<'a> Builder<'a> {
     /// Adds a site's frames under `last`, and returns the last.
     #[inline]
     fn add_frames(&mut self, mut last: InstanceId, rank: u32, site: SiteId, mut joint: bool) -> InstanceId {
+        // The path that touched a variable is no recursion of the one that allocated it.
+        if self.selection.data && matches!(self.profile.cct.site(site), Site::Variable(_)) {
+            self.calls.floor = self.calls.length;
+        }
         for (frame, position) in self.symbols.frames(site).iter().zip(0..) {
             let inlined = frame.link == Link::Inlined;
             let Some(label) =
@@ -227,6 +231,8 @@ struct CallStack {
     /// Each function and the instance above it. Entries from `length` on are stale, and kept for undoing.
     entries: Vec<(LabelId, InstanceId)>,
     length: usize,
+    /// The entries before this are of another path.
+    floor: usize,
     /// By label, where in `entries` it was last put.
     depths: Vec<u32>,
     /// What each addition overwrote: the position and its entry, the label and its depth.
@@ -236,6 +242,7 @@ struct CallStack {
 #[derive(Clone, Copy, Default)]
 struct Checkpoint {
     length: usize,
+    floor: usize,
     undo: usize,
 }
 
@@ -243,7 +250,7 @@ impl CallStack {
     /// Calls `label` from `caller`, and returns the instance to put it under.
     fn enter(&mut self, label: LabelId, caller: InstanceId) -> InstanceId {
         let depth = self.depths[label.index()] as usize;
-        if depth < self.length && self.entries[depth].0 == label {
+        if (self.floor..self.length).contains(&depth) && self.entries[depth].0 == label {
             self.length = depth + 1;
             return self.entries[depth].1;
         }
@@ -260,7 +267,7 @@ impl CallStack {
     }
 
     fn checkpoint(&self) -> Checkpoint {
-        Checkpoint { length: self.length, undo: self.undo.len() }
+        Checkpoint { length: self.length, floor: self.floor, undo: self.undo.len() }
     }
 
     #[inline]
@@ -270,7 +277,7 @@ impl CallStack {
         {
             (self.entries[position], self.depths[label.index()]) = (entry, depth);
         }
-        self.length = to.length;
+        (self.length, self.floor) = (to.length, to.floor);
     }
 }
 
