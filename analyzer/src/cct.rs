@@ -49,6 +49,8 @@ pub enum Site {
     Kernel(Address),
     /// A function that a JIT compiler made and named.
     Jit(JitId),
+    /// A place whose frames another tool named, by its number.
+    Named(u32),
     /// What owned the data that the paths below this touched.
     Variable(VariableId),
     /// The frames above this come from separate reads of the stack, and those below from the sample.

@@ -2,15 +2,18 @@
 //!
 //! Data flows one way. [`replay`] rebuilds the processes and streams their samples through
 //! `unwind` into the [`cct`] and its [`metrics`]; [`symbols`] names what was hit; [`views`] turn the
-//! resulting [`profile`] into rows, which `tui` and [`export`] only draw.
+//! resulting [`profile`] into rows, which `tui` and [`export`] only draw. [`input`] chooses between
+//! replay and the readers of other tools' files, which make a profile directly.
 
 pub mod cct;
 mod cli;
 pub mod export;
 mod ids;
+pub mod input;
 mod isa;
 pub mod metrics;
 pub mod module;
+mod pprof;
 pub mod profile;
 pub mod quality;
 pub mod replay;

@@ -26,6 +26,9 @@ pub struct Metric {
 }
 
 impl Metric {
+    /// The name of the one that counts samples.
+    pub const SAMPLES: &str = "samples";
+
     /// A cost that stands alone.
     pub fn cost(name: &str, unit: Unit) -> Self {
         Self { name: name.to_owned(), unit, kind: Kind::Cost, part_of: None }

@@ -48,6 +48,13 @@ impl Profile {
     pub const NO_CREATORS: &str = "the creation of threads was not recorded; record with -e threads";
     /// Why there is no view of data.
     pub const NO_ADDRESSES: &str = "no sample has a data address; record with -e page-faults -e heap";
+    /// Why nothing can be placed in time.
+    pub const NO_TIMES: &str = "this kind of input has no times; record with `rec` to get them";
+
+    /// Whether its costs have times.
+    pub fn has_times(&self) -> bool {
+        self.quality.foreign.is_none()
+    }
 
     /// The metrics with their ids.
     pub fn metrics(&self) -> impl Iterator<Item = (MetricId, &Metric)> {
@@ -64,9 +71,9 @@ impl Profile {
         &self.bundles[thread.index()]
     }
 
-    /// The metric that counts samples, which is the last.
-    pub fn sample_counter(&self) -> MetricId {
-        MetricId::at(self.metrics.len() - 1)
+    /// The metric that counts samples, which is the last. Another tool's profile may have none.
+    pub fn sample_counter(&self) -> Option<MetricId> {
+        self.metrics().last().filter(|(_, metric)| metric.name == Metric::SAMPLES).map(|(id, _)| id)
     }
 
     /// The nanoseconds between a running thread's samples, if they are taken by time; else 0.
@@ -78,7 +85,11 @@ impl Profile {
     /// The metric to weigh the data view by: `wanted` if it has data addresses, or else the first that does.
     pub fn metric_with_addresses(&self, wanted: MetricId) -> Option<MetricId> {
         let first = *self.addressed.first()?;
-        Some(if self.addressed.contains(&wanted) || wanted == self.sample_counter() { wanted } else { first })
+        Some(if self.addressed.contains(&wanted) || Some(wanted) == self.sample_counter() {
+            wanted
+        } else {
+            first
+        })
     }
 
     /// Whether the creation of threads was recorded.

@@ -87,6 +87,8 @@ impl Cause {
 /// Counts of what is whole and what is not.
 #[derive(Clone, Debug, Default)]
 pub struct Quality {
+    /// What it was read from, if that is another tool's file, which has none of these counts.
+    pub foreign: Option<&'static str>,
     /// The samples that were stored and read.
     pub samples: u64,
     /// The samples that the kernel dropped.
@@ -170,6 +172,9 @@ impl Quality {
 
     /// How complete the data is, in one line.
     pub fn headline(&self) -> String {
+        if let Some(format) = self.foreign {
+            return format!("read from {format}; losses and partial stacks are not known");
+        }
         let mut parts = vec![counted(self.samples, "sample"), format!("{} lost", self.lost)];
         for (stacks, count, partial) in self.populations() {
             parts.push(format!("{} complete {stacks}", share(count - partial.values().sum::<u64>(), count)));

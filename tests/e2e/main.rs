@@ -22,6 +22,7 @@ mod jit;
 mod layouts;
 mod listing;
 mod names;
+mod other_tools;
 mod outputs;
 mod released;
 mod sampled_events;

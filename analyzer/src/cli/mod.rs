@@ -18,13 +18,13 @@ use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use options::{Options, Output};
 
-use crate::export::{Format, addresses, summary};
+use crate::export::{Format, Viewer, addresses, summary};
 use crate::module::{Debuginfod, Search};
 use crate::profile::Profile;
-use crate::replay::{self, Progress, Settings};
+use crate::replay::{Progress, Settings};
 use crate::sources::Sources;
-use crate::tui;
 use crate::views::{Query, Scope, View};
+use crate::{input, tui};
 
 /// Runs `analyze` with the process's arguments.
 pub fn main() -> ExitCode {
@@ -51,9 +51,13 @@ fn say(message: &str) {
 
 fn run(options: &Options) -> Result<()> {
     let (kind, on_terminal) = (options.output(), io::stdout().is_terminal());
-    let default_file = (kind == Some(Output::View(Format::Flamegraph)) && on_terminal)
-        .then_some(Path::new("flamegraph.svg"));
-    let file = options.file.as_deref().or(default_file);
+    let (default_file, reader) = match kind.filter(|_| on_terminal) {
+        Some(Output::View(Format::Flamegraph)) => (Some("flamegraph.svg"), "a browser"),
+        Some(Output::For(Viewer::Pprof)) => (Some("profile.pb.gz"), "`go tool pprof`"),
+        Some(Output::For(Viewer::Firefox)) => (Some("profile.json.gz"), "profiler.firefox.com"),
+        _ => (None, ""),
+    };
+    let file = options.file.as_deref().or(default_file.map(Path::new));
     if let Some(file) = file.filter(|file| same_file(file, &options.input)) {
         bail!("{} is the input; name another file with -o", file.display());
     }
@@ -74,6 +78,9 @@ fn run(options: &Options) -> Result<()> {
         let mut out = BufWriter::with_capacity(1 << 16, out);
         match kind.unwrap_or(Output::View(Format::Text(options.min_percent))) {
             Output::View(format) => write_view(profile, &sources, query, format, &mut out),
+            Output::For(viewer) => {
+                viewer.write(&Scope::new(profile, &query.selection), query.metric, &mut out)
+            }
             Output::Addresses => {
                 addresses::write(&Scope::new(profile, &query.selection), query.metric, &mut out)
             }
@@ -87,7 +94,7 @@ fn run(options: &Options) -> Result<()> {
     written
         .map_err(|error| anyhow!("cannot write {}: {error}; choose another place with -o", path.display()))?;
     if options.file.is_none() {
-        say(&format!("wrote {}; open it in a browser", path.display()));
+        say(&format!("wrote {}; open it in {reader}", path.display()));
     }
     Ok(())
 }
@@ -108,6 +115,7 @@ fn write_view(
 }
 
 fn same_file(first: &Path, second: &Path) -> bool {
+    let second = if second == Path::new(input::STDIN) { Path::new("/dev/stdin") } else { second };
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     identity(first).is_some_and(|first| Some(first) == identity(second))
 }
@@ -142,7 +150,7 @@ fn load(options: &Options) -> Result<Profile> {
         Progress::Naming => bar.set_message("naming code"),
     };
     let settings = Settings { search: search(options, bar.clone()), ignore_reads: options.no_stack_reads };
-    let profile = replay::load(input, &settings, &progress);
+    let profile = input::load(input, &settings, &progress);
     if let (Ok(profile), true) = (&profile, options.wants_loops()) {
         bar.set_message("finding loops");
         profile.symbols_with_loops();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, Parser};
 
-use crate::export::Format;
+use crate::export::{Format, Viewer};
 use crate::metrics::Kind;
 use crate::profile::Profile;
 use crate::views::{
@@ -28,7 +28,7 @@ Examples:
 #[derive(Debug, Parser)]
 #[command(name = "analyze", version, after_help = EXAMPLES)]
 pub struct Options {
-    /// The trace that `rec` wrote
+    /// A trace that `rec` wrote, a pprof profile or folded stacks; - is stdin
     #[arg(default_value = "out.trace")]
     pub input: PathBuf,
 
@@ -36,7 +36,7 @@ pub struct Options {
     outputs: Outputs,
 
     /// The view, or with --summary the summary, as JSON
-    #[arg(long, conflicts_with_all = ["flamegraph", "folded", "text", "csv", "addresses"])]
+    #[arg(long, conflicts_with_all = ["flamegraph", "folded", "text", "csv", "addresses", "pprof", "firefox"])]
     json: bool,
 
     /// Write to FILE instead of stdout
@@ -96,6 +96,14 @@ struct Outputs {
     /// One line for each path of instructions, as BINARY+ADDRESS
     #[arg(long)]
     addresses: bool,
+
+    /// A file for pprof; profile.pb.gz if stdout is a terminal
+    #[arg(long)]
+    pprof: bool,
+
+    /// A file for the Firefox Profiler; profile.json.gz if stdout is a terminal
+    #[arg(long)]
+    firefox: bool,
 
     /// What was recorded, and how far to trust it
     #[arg(long)]
@@ -184,6 +192,7 @@ struct FilterOptions {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Output {
     View(Format),
+    For(Viewer),
     Addresses,
     Summary,
     SummaryJson,
@@ -201,11 +210,13 @@ fn remap(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
 impl Options {
     /// `None` if no output option is given.
     pub fn output(&self) -> Option<Output> {
-        let Outputs { flamegraph, folded, text, csv, addresses, summary } = self.outputs;
+        let Outputs { flamegraph, folded, text, csv, addresses, pprof, firefox, summary } = self.outputs;
         let choices = [
             (summary && self.json, Output::SummaryJson),
             (summary, Output::Summary),
             (addresses, Output::Addresses),
+            (pprof, Output::For(Viewer::Pprof)),
+            (firefox, Output::For(Viewer::Firefox)),
             (flamegraph, Output::View(Format::Flamegraph)),
             (folded, Output::View(Format::Folded)),
             (text, Output::View(Format::Text(self.min_percent))),
@@ -245,6 +256,19 @@ impl Options {
         if selection.creation_context && !profile.knows_creators() {
             bail!("{}", Profile::NO_CREATORS);
         }
+        if !profile.has_times() && (selection.time().is_some() || view == ViewKind::Timeline) {
+            bail!("{}", Profile::NO_TIMES);
+        }
+        if profile.quality.foreign.is_some()
+            && (self.outputs.addresses || view == ViewKind::Assembly || loops)
+        {
+            bail!("this kind of input has no instructions; record with `rec` to get them");
+        }
+        if matches!(self.output(), Some(Output::For(_)))
+            && !matches!(view, ViewKind::TopDown | ViewKind::Data)
+        {
+            bail!("the viewer arranges the paths itself; leave out --view");
+        }
         let view = if selection.data { ViewKind::TopDown } else { view };
         let depth = depth.map_or(usize::MAX, |depth| depth as usize);
         let mut query = Query { selection, view, call_sites: !merge_call_sites, depth, ..Query::default() };
@@ -280,7 +304,11 @@ impl Options {
                 Quantity::Derived(_)
                     if matches!(
                         self.output(),
-                        Some(Output::View(Format::Folded | Format::Flamegraph) | Output::Addresses)
+                        Some(
+                            Output::View(Format::Folded | Format::Flamegraph)
+                                | Output::Addresses
+                                | Output::For(_)
+                        )
                     ) =>
                 {
                     bail!(

@@ -1,15 +1,42 @@
 //! The outputs. Each only draws what [`views`](crate::views) computed.
 
 pub mod addresses;
+mod firefox;
 mod flamegraph;
 mod folded;
+mod pprof;
 pub mod summary;
 mod table;
 mod text;
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
-use crate::views::{Item, Query, View};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use crate::metrics::MetricId;
+use crate::views::{Item, Query, Scope, View};
+
+/// Another tool that shows profiles. It gets a selection's paths, and arranges them itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Viewer {
+    /// pprof.
+    Pprof,
+    /// The Firefox Profiler.
+    Firefox,
+}
+
+impl Viewer {
+    /// Writes its file.
+    pub fn write(self, scope: &Scope, metric: MetricId, out: &mut dyn Write) -> io::Result<()> {
+        let mut plain = BufWriter::with_capacity(1 << 16, GzEncoder::new(out, Compression::new(3)));
+        match self {
+            Self::Pprof => pprof::write(scope, metric, &mut plain),
+            Self::Firefox => firefox::write(scope, metric, &mut plain),
+        }?;
+        plain.into_inner()?.try_finish()
+    }
+}
 
 /// A way to write a view.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -54,6 +54,31 @@ fn describe(event: &EventInfo) -> String {
 /// The summary as pairs of a heading, which may be empty, and a line.
 pub fn lines(profile: &Profile) -> Vec<(&'static str, String)> {
     let Profile { info, quality, .. } = profile;
+    let mut lines = match quality.foreign {
+        Some(_) => {
+            vec![("Input", format!("{}, {}", info.command, ByteSize(info.size))), ("", quality.headline())]
+        }
+        None => recording(profile),
+    };
+    let metric = &profile.metrics[0];
+    lines.push(("Total", format!("{} of {}", quantity(quality.total, metric.unit), metric.name)));
+    for (special, &amount) in &quality.unsampled {
+        lines.push((
+            "",
+            format!(
+                "{} ({}) under {}",
+                quantity(amount, metric.unit),
+                share(amount, quality.total),
+                special.name()
+            ),
+        ));
+    }
+    lines.extend(quality.warnings().into_iter().map(|warning| ("Warning", warning)));
+    lines
+}
+
+fn recording(profile: &Profile) -> Vec<(&'static str, String)> {
+    let Profile { info, quality, .. } = profile;
     let (processes, threads) = tasks(profile);
     let status = match info.status {
         Some(status) => format!(", exit status {status}"),
@@ -108,20 +133,6 @@ pub fn lines(profile: &Profile) -> Vec<(&'static str, String)> {
         let remedy = quality.remedy(cause).map(|remedy| format!("; {remedy}")).unwrap_or_default();
         lines.push(("", format!("{}: {}{remedy}", of_samples(count), cause.describe().1)));
     }
-    let metric = &profile.metrics[0];
-    lines.push(("Total", format!("{} of {}", quantity(quality.total, metric.unit), metric.name)));
-    for (special, &amount) in &quality.unsampled {
-        lines.push((
-            "",
-            format!(
-                "{} ({}) under {}",
-                quantity(amount, metric.unit),
-                share(amount, quality.total),
-                special.name()
-            ),
-        ));
-    }
-    lines.extend(quality.warnings().into_iter().map(|warning| ("Warning", warning)));
     lines
 }
 
@@ -133,6 +144,16 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 /// Writes the summary for a program. Quantities are in base units.
 pub fn write_json(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let Profile { info, quality, .. } = profile;
+    if let Some(format) = quality.foreign {
+        let summary = json!({
+            "read_from": format,
+            "size": info.size,
+            "nodes": profile.cct.nodes().len(),
+            "total": quality.total,
+            "warnings": quality.warnings(),
+        });
+        return writeln!(out, "{summary:#}");
+    }
     let (processes, threads) = tasks(profile);
     let events = info.events.iter().map(|event| {
         let rate = if let Trigger::Rate(rate) = event.trigger { Some(rate) } else { None };

@@ -15,10 +15,15 @@ pub fn write(view: &View, tops: Vec<Item>, least: f64, out: &mut dyn Write) -> i
 
     let weighed = Quantity::Measured(view.query.metric);
     let is_shown = |quantity| {
-        quantity != Quantity::Measured(profile.sample_counter())
+        Some(quantity) != profile.sample_counter().map(Quantity::Measured)
             || [weighed, view.sort_column().quantity].contains(&quantity)
     };
-    let columns: Vec<_> = view.columns().into_iter().filter(|column| is_shown(column.quantity)).collect();
+    let mut columns: Vec<_> = view.columns().into_iter().filter(|column| is_shown(column.quantity)).collect();
+    // Both columns of many metrics would push the names off the screen.
+    if columns.len() > 4 {
+        let sort = view.sort_column();
+        columns.retain(|column| column.quantity == weighed || column.inclusive == sort.inclusive);
+    }
     let headings: Vec<_> = match columns.len() {
         2 => vec!["inclusive".to_owned(), "exclusive".to_owned()],
         _ => columns.iter().map(|&column| view.column_name(column)).collect(),

@@ -68,7 +68,7 @@ impl Layout {
             WaitMetrics { wall, cpu, off_cpu, idle }
         });
         let size = state.has_data_mappings.then(|| add("size", Unit::Bytes));
-        let counter = add("samples", Unit::Count);
+        let counter = add(Metric::SAMPLES, Unit::Count);
         size.into_iter().for_each(|size| metrics[size.index()].kind = Kind::Property);
         for waits in waits.iter() {
             [waits.cpu, waits.off_cpu]

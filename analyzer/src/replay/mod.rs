@@ -19,13 +19,11 @@ mod state;
 mod sums;
 mod waits;
 
-use std::fs::File;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result};
 use callgrove_format::Malformed;
-use callgrove_format::chunk::{Chunk, Damage, Kind, OpenError, TraceFile};
+use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
 use callgrove_format::record::Trigger;
 use deep::Ballot;
 use facts::{caveats, describe_damage, run_info};
@@ -60,21 +58,20 @@ pub struct Settings {
 }
 
 /// Reads, unwinds and names a trace.
-pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Sync)) -> Result<Profile> {
-    let trace = open(path)?;
+pub fn load(trace: &TraceFile, settings: &Settings, progress: &(dyn Fn(Progress) + Sync)) -> Result<Profile> {
     let mut damage = trace.damage().to_vec();
     let state =
-        State::read(&trace, &mut damage).context("no record of the run is left in it; record again")?;
+        State::read(trace, &mut damage).context("no record of the run is left in it; record again")?;
     let mut search = settings.search.clone();
     search.caches.extend(state.recorded_cache().filter(|cache| !search.caches.contains(cache)));
     let search = Arc::new(search);
     let modules = state.modules(&search);
 
     let layout = Layout::of(&state);
-    let mut sums = unwind_all(&trace, &state, &modules, &layout, !settings.ignore_reads, progress);
+    let mut sums = unwind_all(trace, &state, &modules, &layout, !settings.ignore_reads, progress);
     damage.append(&mut sums.damage);
     conserve::fill_gaps(&state, !damage.is_empty(), &mut sums);
-    let found = memory::replay(&trace, &state, &modules, &layout, &mut sums);
+    let found = memory::replay(trace, &state, &modules, &layout, &mut sums);
     damage.append(&mut sums.damage);
     let Accumulator { mut cct, mut bundles, mut quality, .. } = sums;
     bundles.par_iter_mut().for_each(|bundle| bundle.samples.sort_by_key(|sample| sample.time));
@@ -126,22 +123,6 @@ pub fn load(path: &Path, settings: &Settings, progress: &(dyn Fn(Progress) + Syn
         quality,
         modules,
         ..Profile::default()
-    })
-}
-
-fn open(path: &Path) -> Result<TraceFile> {
-    match path.metadata() {
-        Err(error) => bail!("{error}; name a trace, or make one with `rec -- COMMAND`"),
-        Ok(metadata) if metadata.is_dir() => bail!("it is a folder; name a trace"),
-        Ok(metadata) if !metadata.is_file() => bail!("it is not a regular file; save the trace to one first"),
-        Ok(_) => {}
-    }
-    let file = File::open(path)
-        .map_err(|error| anyhow!("{error}; a trace is private to the user who recorded it"))?;
-    TraceFile::open(file).map_err(|error| match error {
-        OpenError::Version(_) => anyhow!("{error}; it is damaged, or needs a newer Callgrove"),
-        OpenError::Io(error) => error.into(),
-        _ => anyhow!("{error}; make a trace with `rec -- COMMAND`"),
     })
 }
 

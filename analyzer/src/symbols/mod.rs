@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use callgrove_format::address::{Address, FileOffset};
 use callgrove_format::record::KernelSymbol;
+pub(crate) use demangle::readable;
 pub(crate) use plt::Stubs;
 use rayon::prelude::*;
 use smallvec::SmallVec;
@@ -65,7 +66,7 @@ pub struct Location {
 }
 
 /// How a frame is related to its caller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Link {
     /// It was called.
     Called,
@@ -78,7 +79,7 @@ pub enum Link {
 }
 
 /// A function at one of a site's levels of inlining.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     /// The function.
     pub function: FunctionId,
@@ -159,7 +160,7 @@ impl Symbols {
         for (id, &site) in cct.sites() {
             let special = |name: &str| Some((name.to_owned(), Origin::Special));
             let named = match site {
-                Site::Top | Site::ProgramStart | Site::ThreadStart | Site::Joint => None,
+                Site::Top | Site::ProgramStart | Site::ThreadStart | Site::Joint | Site::Named(_) => None,
                 Site::Jit(name) => {
                     Some((demangle::jit(&jit[name]), Origin::User(symbols.add_text("[jit]".to_owned()))))
                 }

@@ -11,6 +11,7 @@ use super::app::{App, Pane, Tab};
 use super::keys::Verb;
 use super::search::Search;
 use crate::export::{Format, summary};
+use crate::profile::Profile;
 use crate::views::{Derived, Scope, Tree, View, parse_time_range};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +82,7 @@ impl App<'_> {
                 })?;
                 self.change(|query| query.selection.filters.push(verb.filter(pattern)));
             }
+            Question::Time if !self.profile.has_times() => return Err(Profile::NO_TIMES.to_owned()),
             Question::Time => self.keep_time(parse_time_range(answer)?),
             Question::Derive => {
                 let derived = Derived::parse(answer, &self.profile.metrics, &self.query.derived)?;

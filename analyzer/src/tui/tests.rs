@@ -274,6 +274,6 @@ proptest! {
             browser.app.prompt = None;
         }
         browser.press("U1");
-        prop_assert_eq!(browser.app.scope.total(profile.sample_counter()), profile.quality.samples);
+        prop_assert_eq!(browser.app.scope.total(profile.sample_counter().unwrap()), profile.quality.samples);
     }
 }

@@ -134,7 +134,11 @@ impl App<'_> {
         }
     }
 
-    fn show(&mut self, tab: Tab) {
+    fn show(&mut self, mut tab: Tab) {
+        if tab == Tab::Timeline && !self.profile.has_times() {
+            self.message = Some(Profile::NO_TIMES.to_owned());
+            tab = if self.tab == Tab::Threads { Tab::Flame } else { Tab::Threads };
+        }
         self.remember();
         (self.tab, self.page_top) = (tab, 0);
         self.rebuild();

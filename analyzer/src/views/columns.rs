@@ -27,13 +27,13 @@ impl View<'_> {
     pub fn columns(&self) -> Vec<Column> {
         let (profile, is_data) = (self.scope.profile, self.scope.selection.data);
         let measured = profile.metrics().filter(|&(id, metric)| match metric.kind {
-            Kind::Cost => !is_data || id == profile.sample_counter() || profile.addressed.contains(&id),
+            Kind::Cost => !is_data || Some(id) == profile.sample_counter() || profile.addressed.contains(&id),
             Kind::Property => is_data,
         });
         let measured = measured.map(|(metric, _)| Quantity::Measured(metric));
         let mut quantities: Vec<_> = measured.collect();
         // The count of samples says least, so it comes last.
-        let last = quantities.len() - 1;
+        let last = quantities.len() - usize::from(profile.sample_counter().is_some());
         quantities.splice(last..last, (0..self.query.derived.len()).map(Quantity::Derived));
         quantities
             .into_iter()

@@ -113,6 +113,11 @@ impl<'p> Scope<'p> {
         self.instance(instance).label
     }
 
+    /// Whether an instance is an inlined copy of its function.
+    pub fn is_inlined(&self, instance: InstanceId) -> bool {
+        self.instance(instance).inlined
+    }
+
     /// The instances from this one up to the first of its path.
     pub fn path(&self, instance: InstanceId) -> impl Iterator<Item = InstanceId> {
         std::iter::successors(Some(instance), |&inner| Some(self.instance(inner).parent))

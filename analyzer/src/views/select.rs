@@ -85,9 +85,7 @@ impl Selection {
         }
         kept
     }
-}
 
-impl Selection {
     /// Where a node of a thread's is, if the thread is hung under its creator.
     #[inline]
     pub(super) fn place(&self, bundle: &Bundle, node: NodeId) -> NodeId {
@@ -114,7 +112,9 @@ pub fn each_cost(
     let mut take = |node, metric, value| {
         let node = selection.place(own, node);
         take(node, metric, value);
-        profile.metric(metric).part_of.into_iter().for_each(|whole| take(node, whole, value));
+        if let Some(whole) = profile.metric(metric).part_of {
+            take(node, whole, value);
+        }
     };
     let Some(time) = time else {
         return bundle.metrics.iter().for_each(|(node, metric, value)| take(node, metric, value));
@@ -127,14 +127,15 @@ pub fn each_cost(
     let counter = profile.sample_counter();
     for sample in bundle.samples_in(time) {
         take(sample.node, sample.metric, sample.weight);
-        take(sample.node, counter, 1);
+        if let Some(counter) = counter {
+            take(sample.node, counter, 1);
+        }
     }
     let later_waits = &bundle.waits[bundle.waits.partition_point(|wait| wait.time.end < time.start)..];
     for span in later_waits.iter().take_while(|wait| wait.time.start < time.end).chain(&bundle.spread) {
-        Some(span.part_in(time))
-            .filter(|&part| part > 0)
-            .into_iter()
-            .for_each(|part| take(span.node, span.metric, part));
+        if let part @ 1.. = span.part_in(time) {
+            take(span.node, span.metric, part);
+        }
     }
     // Costs with no samples have no exact times. A thread's last moments are at its end, and the
     // rest is spread over its life as the whole run's unsampled time is.
