@@ -2,10 +2,10 @@
 //! and must not wait behind the copying of a binary.
 
 use std::cell::RefCell;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use rustc_hash::FxHashSet;
 
 use super::JitFile;
@@ -28,7 +28,8 @@ pub struct Follower {
 
 impl Follower {
     pub fn start(clock: Clock, chunks: ChunkSender) -> std::io::Result<Self> {
-        let (news, queue) = unbounded();
+        // crossbeam's receiver yields several times before it sleeps, and each time evicts a busy thread.
+        let (news, queue) = channel();
         let thread =
             thread::Builder::new().name("jit".into()).spawn(move || follow(clock, &queue, chunks))?;
         Ok(Self { news, thread, followed: RefCell::default() })
