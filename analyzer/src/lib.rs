@@ -3,7 +3,7 @@
 //! Data flows one way. [`replay`] rebuilds the processes and streams their samples through
 //! `unwind` into the [`cct`] and its [`metrics`]; [`symbols`] names what was hit; [`views`] turn the
 //! resulting [`profile`] into rows, which `tui` and [`export`] only draw. [`input`] chooses between
-//! replay and the readers of other tools' files, which make a profile directly.
+//! replay and the readers of [`pack`]s and other tools' files, and merges what they make.
 
 pub mod cct;
 mod cli;
@@ -13,6 +13,8 @@ pub mod input;
 mod isa;
 pub mod metrics;
 pub mod module;
+pub mod pack;
+mod parallel;
 mod pprof;
 pub mod profile;
 pub mod quality;

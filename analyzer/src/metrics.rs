@@ -2,6 +2,7 @@
 
 use callgrove_format::record::Unit;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::cct::NodeId;
@@ -13,7 +14,7 @@ id! {
 }
 
 /// Something that nodes have values of.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Metric {
     /// The name that `--metric` takes.
     pub name: String,
@@ -23,6 +24,10 @@ pub struct Metric {
     pub kind: Kind,
     /// The metric that has no values of its own, but is the sum of this one and others.
     pub part_of: Option<MetricId>,
+    /// How much of it one sample stands for; zero if it is counted exactly.
+    pub grain: u64,
+    /// The metric whose relative error it has, where its own samples weigh very differently.
+    pub follows: Option<MetricId>,
 }
 
 impl Metric {
@@ -31,12 +36,12 @@ impl Metric {
 
     /// A cost that stands alone.
     pub fn cost(name: &str, unit: Unit) -> Self {
-        Self { name: name.to_owned(), unit, kind: Kind::Cost, part_of: None }
+        Self { name: name.to_owned(), unit, kind: Kind::Cost, part_of: None, grain: 0, follows: None }
     }
 }
 
 /// How a metric's values combine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// Incremented, summed over threads, and included in every caller.
     Cost,
@@ -51,6 +56,15 @@ pub type MetricSet = SmallVec<[(MetricId, u64); 2]>;
 #[derive(Clone, Debug, Default)]
 pub struct Cct2Metrics {
     sets: FxHashMap<NodeId, MetricSet>,
+    /// Values that need no more looking up, in a third of the room. A node may have several of a metric.
+    listed: Vec<(NodeId, MetricId, u64)>,
+}
+
+impl From<Vec<(NodeId, MetricId, u64)>> for Cct2Metrics {
+    fn from(mut listed: Vec<(NodeId, MetricId, u64)>) -> Self {
+        listed.shrink_to_fit();
+        Self { sets: FxHashMap::default(), listed }
+    }
 }
 
 impl Cct2Metrics {
@@ -61,6 +75,16 @@ impl Cct2Metrics {
         *value = value.saturating_add(amount);
     }
 
+    /// Adds to several at once.
+    #[inline]
+    pub fn increment_each(&mut self, node: NodeId, amounts: [(MetricId, u64); 2]) {
+        let set = self.sets.entry(node).or_default();
+        for (metric, amount) in amounts {
+            let value = value_in(set, metric);
+            *value = value.saturating_add(amount);
+        }
+    }
+
     /// Sets a [`Kind::Property`].
     pub fn set(&mut self, node: NodeId, metric: MetricId, value: u64) {
         *self.value(node, metric) = value;
@@ -68,7 +92,9 @@ impl Cct2Metrics {
 
     /// The values of one metric.
     pub fn values_mut(&mut self, metric: MetricId) -> impl Iterator<Item = &mut u64> {
-        self.sets.values_mut().flatten().filter(move |(known, _)| *known == metric).map(|(_, value)| value)
+        let listed = self.listed.iter_mut().map(|(_, known, value)| (*known, value));
+        let all = self.sets.values_mut().flatten().map(|(known, value)| (*known, value)).chain(listed);
+        all.filter(move |(known, _)| *known == metric).map(|(_, value)| value)
     }
 
     /// Every value, in no particular order.
@@ -76,15 +102,20 @@ impl Cct2Metrics {
         self.sets
             .iter()
             .flat_map(|(&node, set)| set.iter().map(move |&(metric, value)| (node, metric, value)))
+            .chain(self.listed.iter().copied())
     }
 
     #[inline]
     fn value(&mut self, node: NodeId, metric: MetricId) -> &mut u64 {
-        let set = self.sets.entry(node).or_default();
-        let at = set.iter().position(|&(known, _)| known == metric).unwrap_or_else(|| {
-            set.push((metric, 0));
-            set.len() - 1
-        });
-        &mut set[at].1
+        value_in(self.sets.entry(node).or_default(), metric)
     }
+}
+
+#[inline]
+fn value_in(set: &mut MetricSet, metric: MetricId) -> &mut u64 {
+    let at = set.iter().position(|&(known, _)| known == metric).unwrap_or_else(|| {
+        set.push((metric, 0));
+        set.len() - 1
+    });
+    &mut set[at].1
 }

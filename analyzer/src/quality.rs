@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
 
 use crate::cct::{Bundle, Cct, Site, Special};
 use crate::ids::Id;
@@ -11,11 +12,13 @@ use crate::text::{counted, percent, share};
 
 /// From this percentage on, a gap in the data is worth a warning.
 const LARGE_SHARE: f64 = 5.0;
+/// How many warnings of one kind are given.
+const LISTED: usize = 12;
 /// The largest stack copy that a kernel makes.
 const FULL_WINDOW: u32 = 65_528;
 
 /// Why a stack could not be followed to its root.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Cause {
     /// It goes on beyond the copy.
     TooDeep,
@@ -39,6 +42,10 @@ pub enum Cause {
     Compat,
     /// The thread had no user stack at the time, as during `exec`.
     NoUserStack,
+    /// perf had the kernel or the processor follow it, and they stopped.
+    ShortChain,
+    /// perf recorded only the instruction.
+    NoStack,
 }
 
 impl Cause {
@@ -47,7 +54,7 @@ impl Cause {
         match self {
             Self::TooDeep => (
                 "too_deep",
-                "deeper than the stack copy, and read too seldom",
+                "deeper than the stack copy, and not completed from reads",
                 Some("a longer run gives more reads, unless --no-stack-reads is given"),
             ),
             Self::CallersVary => (
@@ -80,15 +87,26 @@ impl Cause {
             ),
             Self::Compat => ("32_bit", "a 32-bit program", Some("build it for 64 bits")),
             Self::NoUserStack => ("no_user_stack", "in the middle of exec", None),
+            Self::ShortChain => (
+                "short_chain",
+                "followed without unwind tables, which can also skip a caller",
+                Some("record with `perf record --call-graph dwarf`, or with `rec`"),
+            ),
+            Self::NoStack => (
+                "no_stack",
+                "recorded with no stack",
+                Some("record with `perf record --call-graph dwarf`, or with `rec`"),
+            ),
         }
     }
 }
 
 /// Counts of what is whole and what is not.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Quality {
     /// What it was read from, if that is another tool's file, which has none of these counts.
-    pub foreign: Option<&'static str>,
+    pub foreign: Option<String>,
     /// The samples that were stored and read.
     pub samples: u64,
     /// The samples that the kernel dropped.
@@ -102,11 +120,15 @@ pub struct Quality {
     /// How many of the samples, and of the partial ones, are the program's calls.
     pub calls: (u64, BTreeMap<Cause, u64>),
     /// The default metric's total.
+    #[serde(skip)]
     pub total: u64,
     /// The part of that total which has no sample.
+    #[serde(skip)]
     pub unsampled: BTreeMap<Special, u64>,
     /// Whether the agent took the samples of time.
     pub by_agent: bool,
+    /// Whether perf took them.
+    pub by_perf: bool,
     /// The size of the stack copy in bytes.
     pub stack_window: Option<u32>,
     /// What is missing from the trace itself.
@@ -118,9 +140,44 @@ pub struct Quality {
 }
 
 impl Quality {
+    /// That of several recordings together, each with its name.
+    pub fn sum(parts: &[(String, &Self)]) -> Self {
+        let add = |sum: &mut u64, part: u64| *sum = sum.saturating_add(part);
+        let mut sum = Self::default();
+        for (_, part) in parts {
+            add(&mut sum.samples, part.samples);
+            add(&mut sum.lost, part.lost);
+            add(&mut sum.lost_mappings, part.lost_mappings);
+            add(&mut sum.completed, part.completed);
+            add(&mut sum.calls.0, part.calls.0);
+            for (sums, counts) in [(&mut sum.partial, &part.partial), (&mut sum.calls.1, &part.calls.1)] {
+                counts.iter().for_each(|(&cause, &count)| add(sums.entry(cause).or_default(), count));
+            }
+            (sum.by_agent, sum.by_perf) = (sum.by_agent || part.by_agent, sum.by_perf || part.by_perf);
+            sum.stack_window = sum.stack_window.into_iter().chain(part.stack_window).min();
+        }
+        if parts.iter().all(|(_, part)| part.foreign.is_some()) {
+            sum.foreign = parts.first().and_then(|(_, first)| first.foreign.clone());
+        }
+        // A thousand ranks may all have the same to say.
+        let attributed = |lines: fn(&Self) -> &Vec<String>| {
+            let mut sayers = indexmap::IndexMap::<&str, Vec<&str>>::new();
+            for (name, part) in parts {
+                lines(part).iter().for_each(|line| sayers.entry(line).or_default().push(name));
+            }
+            let line = |(line, names): (&str, Vec<_>)| match names[..] {
+                _ if names.len() == parts.len() => line.to_owned(),
+                [only] => format!("{only}: {line}"),
+                _ => format!("{} and {}: {line}", names[0], counted(names.len() as u64 - 1, "other")),
+            };
+            sayers.into_iter().map(line).collect()
+        };
+        (sum.damage, sum.caveats) = (attributed(|part| &part.damage), attributed(|part| &part.caveats));
+        sum
+    }
+
     /// Finds the default metric's total, and the part of it that has no call path.
-    pub fn weigh(&mut self, metrics: &[Metric], cct: &Cct, bundles: &[Bundle]) {
-        let default = MetricId::at(0);
+    pub fn weigh(&mut self, default: MetricId, metrics: &[Metric], cct: &Cct, bundles: &[Bundle]) {
         let counts = |metric: MetricId| metric == default || metrics[metric.index()].part_of == Some(default);
         for (node, _, value) in
             bundles.iter().flat_map(|bundle| bundle.metrics.iter()).filter(|cost| counts(cost.1))
@@ -153,31 +210,34 @@ impl Quality {
         let others = self
             .partial
             .iter()
-            .map(|(&cause, count)| (cause, count - of_calls.get(&cause).unwrap_or(&0)))
+            .map(|(&cause, count)| (cause, count.saturating_sub(*of_calls.get(&cause).unwrap_or(&0))))
             .collect();
-        [("stacks", self.samples - calls, others), ("calls' stacks", calls, of_calls)]
+        [("stacks", self.samples.saturating_sub(calls), others), ("calls' stacks", calls, of_calls)]
             .into_iter()
             .filter(|&(_, count, _)| count > 0)
     }
 
     /// How many samples have partial stacks.
     pub fn partial_samples(&self) -> u64 {
-        self.partial.values().sum()
+        self.partial.values().fold(0, |sum, &count| count.saturating_add(sum))
     }
 
     /// How many samples have stacks that reach their root.
     pub fn complete(&self) -> u64 {
-        self.samples - self.partial_samples()
+        self.samples.saturating_sub(self.partial_samples())
     }
 
     /// How complete the data is, in one line.
     pub fn headline(&self) -> String {
-        if let Some(format) = self.foreign {
+        if let Some(format) = &self.foreign {
             return format!("read from {format}; losses and partial stacks are not known");
         }
         let mut parts = vec![counted(self.samples, "sample"), format!("{} lost", self.lost)];
         for (stacks, count, partial) in self.populations() {
-            parts.push(format!("{} complete {stacks}", share(count - partial.values().sum::<u64>(), count)));
+            parts.push(format!(
+                "{} complete {stacks}",
+                share(partial.values().fold(count, |whole, &part| whole.saturating_sub(part)), count)
+            ));
         }
         let unsampled = self.unsampled.values().sum();
         if percent(unsampled, self.total) >= 1.0 {
@@ -195,6 +255,12 @@ impl Quality {
     /// What would give more complete stacks, where this cause cut them.
     pub fn remedy(&self, cause: Cause) -> Option<String> {
         match (cause, self.stack_window) {
+            (Cause::TooDeep, Some(..FULL_WINDOW)) if self.by_perf => {
+                Some("record with `perf record --call-graph dwarf,65528`, or with `rec`".to_owned())
+            }
+            (Cause::TooDeep, _) if self.by_perf => {
+                Some("record with `rec`, which follows deeper stacks".to_owned())
+            }
             (Cause::TooDeep | Cause::CallersVary, Some(window @ ..FULL_WINDOW)) => Some(format!(
                 "locked memory allowed copies of only {}, so raise `ulimit -l` or lower -F",
                 ByteSize(window.into())
@@ -205,8 +271,13 @@ impl Quality {
 
     /// Everything that makes the result less trustworthy, each with its next step.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = self.damage.clone();
-        warnings.extend(self.missing.iter().chain(&self.caveats).cloned());
+        let mut warnings = Vec::new();
+        for lines in [&self.damage, &self.missing, &self.caveats] {
+            warnings.extend(lines.iter().take(LISTED).cloned());
+            warnings.extend(
+                (lines.len() > LISTED).then(|| format!("and {} more of that kind", lines.len() - LISTED)),
+            );
+        }
         if self.lost_mappings > 0 {
             let lost = counted(self.lost_mappings, "record");
             warnings.push(format!(

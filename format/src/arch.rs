@@ -1,12 +1,13 @@
 //! What differs between processor architectures. Registers go by their DWARF numbers.
 
 use bincode::{Decode, Encode};
+use serde::{Deserialize, Serialize};
 
 /// How many general registers a sample has room for.
 pub const REGISTERS: usize = 32;
 
 /// The architecture of the recorded machine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode, Serialize, Deserialize)]
 pub enum Arch {
     /// x86-64.
     X86_64,

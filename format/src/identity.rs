@@ -7,10 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bincode::{Decode, Encode};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
 /// How a mapped file is recognised later.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Encode, Decode, Serialize, Deserialize)]
 pub enum Identity {
     /// The file was gone or replaced before the recorder could look at it. No file may stand for it.
     Unknown,
@@ -21,7 +22,7 @@ pub enum Identity {
 }
 
 /// One version of one file on the recorded machine: any write to the file changes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode, Serialize, Deserialize)]
 pub struct Stamp {
     /// The inode number.
     pub inode: u64,
@@ -45,7 +46,7 @@ impl Stamp {
 }
 
 /// The XXH3-128 hash of a whole file, most significant byte first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode, Serialize, Deserialize)]
 pub struct Digest(pub [u8; 16]);
 
 impl Digest {

@@ -2,12 +2,12 @@
 
 use bincode::{Decode, Encode};
 use bytesize::ByteSize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::text::printable;
 
 /// A machine's hardware, and what one user may record on it. A number that it does not reveal is 0.
-#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct System {
     /// The CPUs that are online.
     pub cpu: Cpu,
@@ -26,7 +26,7 @@ pub struct System {
 }
 
 /// A machine's processors.
-#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct Cpu {
     /// The maker's name for the first.
     pub model: String,
@@ -41,7 +41,7 @@ pub struct Cpu {
 }
 
 /// One kind of core in a hybrid CPU.
-#[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct CoreKind {
     /// The name of its PMU.
     pub name: String,
@@ -50,7 +50,7 @@ pub struct CoreKind {
 }
 
 /// Caches that are all alike.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode, Serialize, Deserialize)]
 pub struct Cache {
     /// 1 for those nearest to a core.
     pub level: u32,
@@ -65,7 +65,7 @@ pub struct Cache {
 }
 
 /// A machine's memory.
-#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct Memory {
     /// The bytes that the kernel can use.
     pub total: u64,
@@ -76,7 +76,7 @@ pub struct Memory {
 }
 
 /// One of the kernel's clocks.
-#[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize)]
+#[derive(Clone, Debug, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct Clock {
     /// Its name, such as `monotonic`.
     pub name: String,
@@ -85,7 +85,7 @@ pub struct Clock {
 }
 
 /// What a user may record.
-#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct Access {
     /// Perf events in the user's own programs.
     pub user: Permission,
@@ -102,7 +102,7 @@ pub struct Access {
 }
 
 /// The kernel's answer to one request.
-#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Encode, Decode, Serialize, Deserialize)]
 pub struct Permission {
     /// Whether it agreed.
     pub available: bool,

@@ -43,8 +43,20 @@ pub fn put_varint(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
-#[inline]
+#[inline(always)]
 pub fn take_varint(input: &mut &[u8]) -> Result<u64, Malformed> {
+    // Numbers of one and of two bytes alternate at random, so they take the same path.
+    if let [first, second, ..] = **input
+        && first & second < 0x80
+    {
+        let more = first >> 7;
+        *input = &input[1 + usize::from(more)..];
+        return Ok(u64::from(first & 0x7f) | u64::from(second * more) << 7);
+    }
+    take_long_varint(input)
+}
+
+fn take_long_varint(input: &mut &[u8]) -> Result<u64, Malformed> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let (&byte, rest) = input.split_first().ok_or(Malformed::Record)?;

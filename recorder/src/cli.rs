@@ -25,6 +25,7 @@ Examples:
   rec -e wall-time -- ./app      where it waits, too
   rec -e heap@1 -- ./app         every allocation, and what leaks
   rec -p 1234 -d 10s             attach to a running process
+  mpirun -n 8 rec -- ./app       a trace for each rank
   rec --stat -- ./app            count events instead of sampling them
   rec --list                     the events of this machine
 
@@ -35,10 +36,10 @@ rec exits with the command's status: 128+N if signal N ended it, 126 if it canno
 #[derive(Debug, Parser)]
 #[command(name = "rec", version, after_help = EXAMPLES, override_usage = "rec [OPTIONS] -- COMMAND [ARG]...")]
 pub struct Options {
-    /// The trace to write; an existing file becomes FILE.old
-    #[arg(short, long, value_name = "FILE", default_value = "out.trace")]
-    #[arg(default_value_if("stat", "true", crate::stat::STDERR))]
-    pub output: PathBuf,
+    /// The trace to write, with %r for the rank, %p the pid and %h the host; an existing file becomes FILE.old
+    /// [default: out.trace, or out.%r.trace under mpirun or srun]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
 
     /// Attach to running processes
     #[arg(short, long = "pid", value_name = "PID[,PID]", value_delimiter = ',')]

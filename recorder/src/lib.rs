@@ -17,6 +17,7 @@ pub mod machine;
 mod modes;
 mod output;
 mod perf;
+mod rank;
 mod report;
 mod session;
 pub mod source;

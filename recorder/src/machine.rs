@@ -1,12 +1,17 @@
 //! Answers about the machine: its clock, CPUs, kernel settings and the memory that rings may lock.
 
 use std::fs;
-use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, getrlimit};
-use rustix::thread::CapabilitySet;
+use rustix::thread::{CapabilitySet, CpuSet, sched_getaffinity};
 use rustix::time::{ClockId, clock_gettime};
+
+use crate::rank::Placement;
+
+/// The ranks of a node lock at most this part of its memory together, unless that leaves each less than this.
+const RANKS_DIVISOR: usize = 32;
+const LEAST_FOR_A_RANK: usize = 16 << 20;
 
 /// `CLOCK_MONOTONIC` as the kernel stamps its records with it, in nanoseconds.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +70,8 @@ pub struct Machine {
     pub cpus: Vec<usize>,
     /// The size of a page in bytes.
     pub page_size: usize,
+    /// This recorder's place among those that a launcher started.
+    pub(crate) placement: Option<Placement>,
 }
 
 impl Machine {
@@ -73,7 +80,12 @@ impl Machine {
         const ONLINE: &str = "/sys/devices/system/cpu/online";
         let cpus = fs::read_to_string(ONLINE).ok().and_then(|list| parse_cpu_list(&list));
         let cpus = cpus.with_context(|| format!("cannot list the CPUs from {ONLINE}; mount /sys"))?;
-        Ok(Self { clock: Clock::new(), cpus, page_size: rustix::param::page_size() })
+        Ok(Self {
+            clock: Clock::new(),
+            cpus,
+            page_size: rustix::param::page_size(),
+            placement: Placement::find(),
+        })
     }
 
     /// The number in `/proc/sys/kernel/NAME`.
@@ -89,21 +101,31 @@ impl Machine {
     /// How many bytes of rings this process may map at best, or `None` for no limit.
     /// The user's other recorders may be using some of it.
     pub fn lockable_memory(&self) -> Option<usize> {
+        let ranks = self.placement.map_or(1, |placement| placement.local);
+        let fair = (ranks > 1).then(|| {
+            let system = rustix::system::sysinfo();
+            (system.totalram as usize * system.mem_unit as usize / RANKS_DIVISOR / ranks)
+                .max(LEAST_FOR_A_RANK)
+        });
+        fair.into_iter().chain(self.granted_memory(ranks)).min()
+    }
+
+    /// The kernel has one allowance for all of a user's processes, and `ulimit -l` for each beyond that. It charges the
+    /// first as far as that goes, so a rank that took both could leave later ones nothing.
+    fn granted_memory(&self, sharers: usize) -> Option<usize> {
         if self.has_capability(CapabilitySet::IPC_LOCK) || self.setting("perf_event_paranoid") == Some(-1) {
             return None;
         }
         let per_cpu = self.setting("perf_event_mlock_kb").unwrap_or(516) as usize * 1024;
-        Some((per_cpu * self.cpus.len()).saturating_add(getrlimit(Resource::Memlock).current? as usize))
+        let (shared, own) = (per_cpu * self.cpus.len(), getrlimit(Resource::Memlock).current? as usize);
+        Some(if sharers > 1 { own.max(shared / sharers) } else { own.saturating_add(shared) })
     }
-}
 
-/// The ELF image of the vDSO, which the kernel maps into every 64-bit process alike.
-pub fn vdso_image() -> Option<Vec<u8>> {
-    let maps = fs::read("/proc/self/maps").ok()?;
-    let vdso = crate::track::parse_maps(&maps, 0).find(|mapping| mapping.path == b"[vdso]")?;
-    let mut image = vec![0; vdso.length as usize];
-    fs::File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, vdso.start).ok()?;
-    Some(image)
+    /// The CPUs that a launcher has bound this rank away from.
+    pub fn other_ranks_cpus(&self) -> Vec<usize> {
+        let Some(own) = self.placement.and_then(|_| sched_getaffinity(None).ok()) else { return Vec::new() };
+        self.cpus.iter().copied().filter(|&cpu| cpu < CpuSet::MAX_CPU && !own.is_set(cpu)).collect()
+    }
 }
 
 /// Reads a list such as `0-3,8`.

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use bytesize::ByteSize;
-use callgrove_format::record::Run;
+use callgrove_format::record::{Rank, Run};
 
 use crate::drain::Tally;
 use crate::perf::FULL_WINDOW;
@@ -26,8 +26,8 @@ pub fn agent_in_use(refusal: Option<anyhow::Error>, period: u64, asked: Option<u
     }
 }
 
-/// The two lines that end a recording.
-pub fn finished(run: &Run, tallies: &[Tally], size: u64, trace: &Path) {
+/// The two lines that end a recording. Of a job's ranks, only the first says what to do next.
+pub fn finished(run: &Run, tallies: &[Tally], size: u64, trace: &Path, rank: Option<Rank>) {
     let samples: u64 = tallies.iter().map(|tally| tally.samples).sum();
     let lost: u64 = tallies.iter().map(|tally| tally.lost).sum();
     let mut notes = String::new();
@@ -43,7 +43,15 @@ pub fn finished(run: &Run, tallies: &[Tally], size: u64, trace: &Path) {
     }
     let noun = if samples == 1 { "sample" } else { "samples" };
     say(format_args!("{samples} {noun}, {lost} lost, {} in {}{notes}", ByteSize(size), trace.display()));
-    say(format_args!("to see the call tree, run: {}", next_command(trace)));
+    match rank {
+        None | Some(Rank { size: Some(1), .. }) => {
+            say(format_args!("to see the call tree, run: {}", next_command(trace)))
+        }
+        Some(Rank { rank: 0, .. }) => {
+            say(format_args!("to see all ranks, give `analyze` their traces or their folder"))
+        }
+        Some(_) => {}
+    }
 }
 
 /// The last line of a recording that failed while the command went on.

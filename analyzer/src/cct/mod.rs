@@ -3,14 +3,14 @@
 //! Paths are interned in one arena that every thread's [`Bundle`] shares, so ten thousand threads
 //! cost what they touched. A node's parent always comes before it.
 
-use std::ops::Range;
+mod bundle;
 
+pub use bundle::{Bundle, Sample, Span, Thread, ThreadId};
 use callgrove_format::address::{Address, FileOffset};
-
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::ids::{Id, Interner, id};
-use crate::metrics::{Cct2Metrics, MetricId};
 use crate::module::ModuleId;
 
 id! {
@@ -62,7 +62,7 @@ pub enum Site {
 }
 
 /// The nodes that hold what no complete call path can be charged with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Special {
     /// Stacks that could not be followed to their root.
     Partial,
@@ -120,14 +120,18 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub struct Cct {
     sites: Interner<SiteId, Site>,
-    nodes: Interner<NodeId, Node>,
+    nodes: Vec<Node>,
+    /// By node, its first child with that child's site, or else the top. Most have no other, and need no hashing.
+    firsts: Vec<(SiteId, NodeId)>,
+    others: FxHashMap<Node, NodeId>,
 }
 
 impl Default for Cct {
     fn default() -> Self {
-        let mut cct = Self { sites: Interner::default(), nodes: Interner::default() };
-        cct.root(Site::Top);
-        cct
+        let mut sites = Interner::default();
+        let site = sites.intern(Site::Top);
+        let (nodes, firsts) = (vec![Node { parent: Self::TOP, site }], vec![(site, Self::TOP)]);
+        Self { sites, nodes, firsts, others: FxHashMap::default() }
     }
 }
 
@@ -143,7 +147,20 @@ impl Cct {
     /// The node for `site` under `parent`, which is added if it is new.
     #[inline]
     pub fn child(&mut self, parent: NodeId, site: SiteId) -> NodeId {
-        self.nodes.intern(Node { parent, site })
+        let (node, new) = (Node { parent, site }, NodeId::at(self.nodes.len()));
+        let child = match &mut self.firsts[parent.index()] {
+            first @ (_, Self::TOP) => {
+                *first = (site, new);
+                new
+            }
+            &mut (known, first) if known == site => return first,
+            _ => *self.others.entry(node).or_insert(new),
+        };
+        if child == new {
+            self.nodes.push(node);
+            self.firsts.push((site, Self::TOP));
+        }
+        child
     }
 
     /// The node for `site` under the top, attached on first use.
@@ -154,7 +171,7 @@ impl Cct {
 
     /// A node's parent and site.
     pub fn node(&self, node: NodeId) -> Node {
-        self.nodes[node]
+        self.nodes[node.index()]
     }
 
     /// What a site is.
@@ -164,7 +181,7 @@ impl Cct {
 
     /// Every node, parents first.
     pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> + ExactSizeIterator {
-        self.nodes.iter()
+        self.nodes.iter().enumerate().map(|(index, node)| (NodeId::at(index), node))
     }
 
     /// Every site.
@@ -174,8 +191,8 @@ impl Cct {
 
     /// The sites from a node up to its root.
     pub fn path(&self, node: NodeId) -> impl Iterator<Item = SiteId> {
-        let nodes = std::iter::successors(Some(node), |&node| Some(self.nodes[node].parent));
-        nodes.take_while(|&node| node != Self::TOP).map(|node| self.nodes[node].site)
+        let nodes = std::iter::successors(Some(node), |&node| Some(self.node(node).parent));
+        nodes.take_while(|&node| node != Self::TOP).map(|node| self.node(node).site)
     }
 
     /// Copies the part of a path below its ancestor `above` to under `onto`. The path is in `source`,
@@ -205,131 +222,17 @@ impl Cct {
     /// Adds another tree's paths, and returns the id here of each of its nodes.
     pub fn absorb(&mut self, other: &Self) -> impl Fn(NodeId) -> NodeId + use<> {
         let sites: Vec<_> = other.sites().map(|(_, &site)| self.site_id(site)).collect();
+        self.absorb_as(other, &sites)
+    }
+
+    /// The same, given the id here of each of its sites.
+    pub fn absorb_as(&mut self, other: &Self, sites: &[SiteId]) -> impl Fn(NodeId) -> NodeId + use<> {
         let mut nodes = Vec::with_capacity(other.nodes.len());
         nodes.push(Self::TOP);
         for (_, node) in other.nodes().skip(1) {
             nodes.push(self.child(nodes[node.parent.index()], sites[node.site.index()]));
         }
         move |node| nodes[node.index()]
-    }
-}
-
-id! {
-    /// A [`Bundle`] of a profile.
-    ThreadId
-}
-
-/// Who a bundle belongs to.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Thread {
-    /// The process id. Zero marks the bundle for costs that belong to no one thread.
-    pub pid: u32,
-    /// The thread id.
-    pub tid: u32,
-    /// The thread's last name.
-    pub name: String,
-    /// The name of the program that its process ran last.
-    pub process: String,
-    /// When it began and ended, in nanoseconds of the recording.
-    pub life: Range<u64>,
-}
-
-impl Thread {
-    /// Its name and id.
-    pub fn label(&self) -> String {
-        Self::describe(&self.name, self.tid)
-    }
-
-    /// Its process's name and id.
-    pub fn process_label(&self) -> String {
-        Self::describe(&self.process, self.pid)
-    }
-
-    fn describe(name: &str, id: u32) -> String {
-        if id == 0 { "<no one thread>".to_owned() } else { format!("{name} ({id})").trim_start().to_owned() }
-    }
-}
-
-/// One sample, for what depends on when it was taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sample {
-    /// In nanoseconds of the recording.
-    pub time: u64,
-    /// How much of `metric` it stands for.
-    pub weight: u64,
-    /// Its call path.
-    pub node: NodeId,
-    /// Its event's metric.
-    pub metric: MetricId,
-}
-
-/// A cost that is spread evenly over a time.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Span {
-    /// In nanoseconds of the recording.
-    pub time: Range<u64>,
-    /// Its call path.
-    pub node: NodeId,
-    /// Its metric.
-    pub metric: MetricId,
-    /// How much.
-    pub weight: u64,
-}
-
-impl Span {
-    /// The part of its weight that falls in `time`. Those of adjoining times add up.
-    pub fn part_in(&self, time: &Range<u64>) -> u64 {
-        let Range { start, end } = self.time;
-        let before = |time: u64| match time {
-            _ if time <= start => 0,
-            _ if time >= end => self.weight,
-            _ => (u128::from(self.weight) * u128::from(time - start) / u128::from(end - start)) as u64,
-        };
-        before(time.end).saturating_sub(before(time.start))
-    }
-}
-
-/// One thread's part of the tree: the nodes that have its metrics, and the paths and roots above them.
-#[derive(Clone, Debug, Default)]
-pub struct Bundle {
-    /// Whose it is.
-    pub thread: Thread,
-    /// Its costs.
-    pub metrics: Cct2Metrics,
-    /// The samples behind those costs, in the order of time.
-    pub samples: Vec<Sample>,
-    /// The costs that have no samples.
-    pub unsampled: Vec<(NodeId, MetricId, u64)>,
-    /// The times for which it was blocked at a known place, in order.
-    pub waits: Vec<Span>,
-    /// The costs whose times are known only roughly.
-    pub spread: Vec<Span>,
-    /// The costs that have a data address, again, under `<data>`.
-    pub data: Option<Box<Bundle>>,
-    /// For the nodes of both, the same paths under the one that created the thread.
-    pub hung: FxHashMap<NodeId, NodeId>,
-}
-
-impl Bundle {
-    /// Multiplies an event's costs by a fraction, rounding down, and returns their new sum.
-    pub fn scale(&mut self, metric: MetricId, numerator: u64, denominator: u64) -> u64 {
-        let scale = |value: &mut u64| {
-            *value = (u128::from(*value) * u128::from(numerator) / u128::from(denominator))
-                .try_into()
-                .unwrap_or(u64::MAX);
-            *value
-        };
-        let samples =
-            self.samples.iter_mut().filter(|sample| sample.metric == metric).map(|sample| &mut sample.weight);
-        let unsampled = self.unsampled.iter_mut().filter(|cost| cost.1 == metric).map(|cost| &mut cost.2);
-        samples.chain(unsampled).for_each(|value| _ = scale(value));
-        self.metrics.values_mut(metric).map(scale).fold(0, u64::saturating_add)
-    }
-
-    /// The samples taken during `time`.
-    pub fn samples_in(&self, time: &Range<u64>) -> &[Sample] {
-        let first = self.samples.partition_point(|sample| sample.time < time.start);
-        &self.samples[first..self.samples.partition_point(|sample| sample.time < time.end).max(first)]
     }
 }
 

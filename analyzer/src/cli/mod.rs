@@ -1,6 +1,7 @@
 //! The command line of `analyze`.
 
 mod options;
+mod query;
 
 use std::env;
 use std::fs::File;
@@ -12,32 +13,27 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use options::{Options, Output};
 
 use crate::export::{Format, Viewer, addresses, summary};
-use crate::module::{Debuginfod, Search};
+use crate::input::{Progress, Request};
+use crate::module::{Debuginfod, Library, Search};
 use crate::profile::Profile;
-use crate::replay::{Progress, Settings};
 use crate::sources::Sources;
-use crate::views::{Query, Scope, View};
-use crate::{input, tui};
+use crate::views::{Query, Scaling, Scope, View, ViewKind};
+use crate::{input, pack, tui};
+
+/// The exit status for a regression past `--fail-above`.
+const REGRESSION: u8 = 3;
 
 /// Runs `analyze` with the process's arguments.
 pub fn main() -> ExitCode {
     match run(&Options::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        // The reader, such as `head`, has seen enough.
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
+        Ok(status) => status,
         Err(error) => {
             say(&format!("{error:#}"));
             ExitCode::FAILURE
@@ -49,54 +45,102 @@ fn say(message: &str) {
     let _ = writeln!(io::stderr(), "analyze: {message}");
 }
 
-fn run(options: &Options) -> Result<()> {
+fn run(options: &Options) -> Result<ExitCode> {
     let (kind, on_terminal) = (options.output(), io::stdout().is_terminal());
     let (default_file, reader) = match kind.filter(|_| on_terminal) {
         Some(Output::View(Format::Flamegraph)) => (Some("flamegraph.svg"), "a browser"),
         Some(Output::For(Viewer::Pprof)) => (Some("profile.pb.gz"), "`go tool pprof`"),
         Some(Output::For(Viewer::Firefox)) => (Some("profile.json.gz"), "profiler.firefox.com"),
+        Some(Output::Pack) => (Some("out.profile"), "`analyze`, on any machine"),
         _ => (None, ""),
     };
     let file = options.file.as_deref().or(default_file.map(Path::new));
-    if let Some(file) = file.filter(|file| same_file(file, &options.input)) {
-        bail!("{} is the input; name another file with -o", file.display());
+    let inputs = input::expand(&options.inputs, &say)?;
+    let base = if options.base.is_empty() { Vec::new() } else { input::expand(&options.base, &say)? };
+    let all = || inputs.iter().chain(&base);
+    ensure!(
+        all().filter(|input| *input == Path::new(input::STDIN)).count() < 2,
+        "stdin can be read only once; save it to a file"
+    );
+    if let Some(file) = file.filter(|file| all().any(|input| same_file(file, input))) {
+        bail!("{} is the input, or one of them; name another file with -o", file.display());
     }
     // Freeing a large profile would only delay the exit.
-    let profile = &*Box::leak(Box::new(load(options)?));
+    let profile = Box::leak(Box::new(load(options, &inputs, &base)?));
     let (query, sources) = (options.query(profile)?, Sources::new(options.source_map.clone()));
+    if kind == Some(Output::Pack) {
+        query.selection.prune(profile);
+    }
     if kind != Some(Output::Summary) || file.is_some() {
         profile.quality.warnings().iter().for_each(|warning| say(warning));
     }
+    warn_of_comparison(profile, &query);
+    let regression = options.fail_above.and_then(|percent| {
+        let mut query = query.clone();
+        query.selection.by = None;
+        View::new(Rc::new(Scope::new(profile, &query.selection)), query, &sources).regression(percent)
+    });
+    show(options, profile, &sources, query, file)?;
+    if let Some(file) = file.filter(|_| options.file.is_none()) {
+        say(&format!("wrote {}; open it in {reader}", file.display()));
+    }
+    regression.iter().flatten().for_each(|line| say(line));
+    Ok(regression.map_or(ExitCode::SUCCESS, |_| REGRESSION.into()))
+}
+
+fn warn_of_comparison(profile: &Profile, query: &Query) {
+    let by_line = query.selection.lines || query.selection.loops || query.view == ViewKind::Source;
+    if by_line && profile.comparison.as_ref().is_some_and(|comparison| comparison.is_rebuilt) {
+        say(
+            "lines and loops are matched by their numbers, so one that the rebuild moved is gone in one place and new in another",
+        );
+    }
+    if let (Some(Scaling::Weak), [1, 1]) = (query.scaling, Scaling::ranks(profile)) {
+        say(
+            "each run is one rank, so weak scaling is the same as strong; record with `mpirun rec -- COMMAND`",
+        );
+    }
+}
+
+fn show(
+    options: &Options,
+    profile: &Profile,
+    sources: &Sources,
+    query: Query,
+    file: Option<&Path>,
+) -> Result<()> {
+    let kind = options.output();
     if matches!(kind, Some(Output::Summary | Output::SummaryJson)) && !query.selection.filters.is_empty() {
         say("the summary is of the whole trace; for the filtered totals, use --text or --json alone");
     }
-    if kind.is_none() && file.is_none() && on_terminal && tui::is_supported() {
-        return tui::run(profile, &sources, query).context("the terminal failed; use --text");
+    if kind.is_none() && file.is_none() && io::stdout().is_terminal() && tui::is_supported() {
+        return tui::run(profile, sources, query).context("the terminal failed; use --text");
     }
 
     let write = |out: &mut dyn Write| {
         let mut out = BufWriter::with_capacity(1 << 16, out);
         match kind.unwrap_or(Output::View(Format::Text(options.min_percent))) {
-            Output::View(format) => write_view(profile, &sources, query, format, &mut out),
+            Output::View(format) => write_view(profile, sources, query, format, &mut out),
             Output::For(viewer) => {
                 viewer.write(&Scope::new(profile, &query.selection), query.metric, &mut out)
             }
             Output::Addresses => {
                 addresses::write(&Scope::new(profile, &query.selection), query.metric, &mut out)
             }
+            Output::Pack => pack::write(profile, &mut out),
             Output::Summary => summary::write(profile, &mut out),
             Output::SummaryJson => summary::write_json(profile, &mut out),
         }?;
         out.flush()
     };
-    let Some(path) = file else { return write(&mut io::stdout().lock()).context("cannot write to stdout") };
+    let Some(path) = file else {
+        // The reader, such as `head`, may have seen enough.
+        let failure =
+            write(&mut io::stdout().lock()).err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+        return failure.map_or(Ok(()), Err).context("cannot write to stdout");
+    };
     let written = File::create(path).and_then(|mut file| write(&mut file));
-    written
-        .map_err(|error| anyhow!("cannot write {}: {error}; choose another place with -o", path.display()))?;
-    if options.file.is_none() {
-        say(&format!("wrote {}; open it in {reader}", path.display()));
-    }
-    Ok(())
+    written.map_err(|error| anyhow!("cannot write {}: {error}; choose another place with -o", path.display()))
 }
 
 fn write_view(
@@ -108,7 +152,7 @@ fn write_view(
 ) -> io::Result<()> {
     format.adapt(&mut query);
     let view = View::new(Rc::new(Scope::new(profile, &query.selection)), query, sources);
-    if view.total() == 0 && !view.scope.selection.filters.is_empty() {
+    if view.whole_weight() == 0 && !view.scope.selection.filters.is_empty() {
         say("nothing passes the filters");
     }
     format.write(&view, view.children(&view.root()), out)
@@ -138,8 +182,7 @@ fn search(options: &Options, bar: ProgressBar) -> Search {
     }
 }
 
-fn load(options: &Options) -> Result<Profile> {
-    let input = &options.input;
+fn load(options: &Options, inputs: &[PathBuf], base: &[PathBuf]) -> Result<Profile> {
     let bar = ProgressBar::new_spinner()
         .with_style(ProgressStyle::with_template("{spinner} {msg} (Ctrl-C cancels)")?);
     if !bar.is_hidden() {
@@ -147,14 +190,24 @@ fn load(options: &Options) -> Result<Profile> {
     }
     let progress = |progress| match progress {
         Progress::Unwinding(done, all) => bar.set_message(format!("unwinding stacks: {}%", 100 * done / all)),
+        Progress::Merging(done, all) => bar.set_message(format!("reading inputs: {done} of {all}")),
         Progress::Naming => bar.set_message("naming code"),
     };
-    let settings = Settings { search: search(options, bar.clone()), ignore_reads: options.no_stack_reads };
-    let profile = input::load(input, &settings, &progress);
+    let request = Request {
+        inputs,
+        base,
+        library: Library::new(search(options, bar.clone())),
+        use_reads: !options.no_stack_reads,
+        keeps_times: options.needs_times(),
+        packs: options.output() == Some(Output::Pack),
+        progress: &progress,
+    };
+    let profile = request.load();
+
     if let (Ok(profile), true) = (&profile, options.wants_loops()) {
         bar.set_message("finding loops");
         profile.symbols_with_loops();
     }
     bar.finish_and_clear();
-    profile.with_context(|| format!("cannot read {}", input.display()))
+    profile
 }

@@ -1,18 +1,14 @@
-//! The options of `analyze`, and the query that they make.
+//! The options of `analyze`.
 
+use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, Parser};
 
 use crate::export::{Format, Viewer};
-use crate::metrics::Kind;
-use crate::profile::Profile;
-use crate::views::{
-    Column, Derived, Filter, Grouping, Pattern, Quantity, Query, Selection, ViewKind, parse_time_range,
-};
+use crate::views::{Grouping, Pattern, Scaling, ViewKind, parse_time_range};
 
 const EXAMPLES: &str = "\
 With no output option, a terminal gets the interactive view and a pipe gets the same tree as text.
@@ -22,21 +18,24 @@ Examples:
   analyze --flamegraph                     draw it as flamegraph.svg
   analyze --view flat --csv                one row for each function
   analyze --focus parse --loops --text     the loops on the paths through `parse`
+  analyze --base old.trace new.trace       see what has changed
+  analyze --stats rank --sort imbalance .  find where the ranks of a job differ
+  analyze --pack -o run.profile            keep a profile that opens anywhere
   analyze --summary run.trace              see how far to trust a trace";
 
 /// Show where a recorded program spent its time
 #[derive(Debug, Parser)]
 #[command(name = "analyze", version, after_help = EXAMPLES)]
 pub struct Options {
-    /// A trace that `rec` wrote, a pprof profile or folded stacks; - is stdin
-    #[arg(default_value = "out.trace")]
-    pub input: PathBuf,
+    /// Traces, packed profiles, perf.data, pprof profiles, folded stacks, or folders of them; - is stdin [default: out.trace]
+    #[arg(value_name = "INPUT")]
+    pub inputs: Vec<PathBuf>,
 
     #[command(flatten, next_help_heading = "Output")]
     outputs: Outputs,
 
     /// The view, or with --summary the summary, as JSON
-    #[arg(long, conflicts_with_all = ["flamegraph", "folded", "text", "csv", "addresses", "pprof", "firefox"])]
+    #[arg(long, conflicts_with_all = ["flamegraph", "folded", "text", "csv", "addresses", "pprof", "firefox", "pack"])]
     json: bool,
 
     /// Write to FILE instead of stdout
@@ -48,10 +47,22 @@ pub struct Options {
     pub min_percent: f64,
 
     #[command(flatten, next_help_heading = "View")]
-    view: ViewOptions,
+    pub view: ViewOptions,
 
     #[command(flatten, next_help_heading = "Filters")]
-    filters: FilterOptions,
+    pub filters: FilterOptions,
+
+    /// Compare with this input; can be repeated, or be a folder
+    #[arg(long, value_name = "INPUT", conflicts_with_all = ["pack", "addresses"], help_heading = "Comparing")]
+    pub base: Vec<PathBuf>,
+
+    /// Take the base as a run on fewer ranks, and add each row's share of the scalability lost
+    #[arg(long, value_enum, requires = "base", help_heading = "Comparing")]
+    pub scaling: Option<Scaling>,
+
+    /// Exit with status 3 if the total has grown by over this, and beyond sampling error
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, requires = "base", help_heading = "Comparing")]
+    pub fail_above: Option<f64>,
 
     /// Leave stacks that are deeper than the kernel's copy partial
     #[arg(long, help_heading = "Stacks and names")]
@@ -105,87 +116,95 @@ struct Outputs {
     #[arg(long)]
     firefox: bool,
 
+    /// A profile that opens without the binaries; out.profile if stdout is a terminal
+    #[arg(long)]
+    pack: bool,
+
     /// What was recorded, and how far to trust it
     #[arg(long)]
     summary: bool,
 }
 
 #[derive(Debug, Args)]
-struct ViewOptions {
+pub struct ViewOptions {
     /// How to arrange the call paths
     #[arg(long, value_enum, default_value = "top-down")]
-    view: ViewKind,
+    pub view: ViewKind,
 
     /// What to weigh and sort by [default: the first event]
     #[arg(long, value_name = "NAME")]
-    metric: Option<String>,
+    pub metric: Option<String>,
 
-    /// Sort by another column
-    #[arg(long, value_name = "NAME[.inclusive|.exclusive]")]
-    sort: Option<String>,
+    /// Sort by another column, such as cpu-time.exclusive or imbalance
+    #[arg(long, value_name = "COLUMN")]
+    pub sort: Option<String>,
 
     /// Add a computed column, such as 'each={cpu-time}/samples'; can be repeated
     #[arg(long, value_name = "NAME=EXPR")]
-    derive: Vec<String>,
+    pub derive: Vec<String>,
 
-    /// Put the thread's or the process's name at the start of each path
+    /// Put the name of the thread, the process or the rank at the start of each path
     #[arg(long, value_enum)]
-    by: Option<Grouping>,
+    pub by: Option<Grouping>,
+
+    /// Add columns for how each row varies over these: min, mean, max, stddev and imbalance
+    #[arg(long, value_enum, value_name = "OVER")]
+    pub stats: Option<Grouping>,
 
     /// Begin each thread's paths with the one that created it; needs `rec -e threads`
     #[arg(long)]
-    creation_context: bool,
+    pub creation_context: bool,
 
     /// Add a frame for each loop
     #[arg(long)]
-    loops: bool,
+    pub loops: bool,
 
     /// End each path with its source line
     #[arg(long)]
-    lines: bool,
+    pub lines: bool,
 
     /// Give inlined functions' costs to the functions that they are in
     #[arg(long)]
-    no_inline: bool,
+    pub no_inline: bool,
 
     /// When a path enters a function that it is already in, go back to that frame
     #[arg(long)]
-    collapse_recursion: bool,
+    pub collapse_recursion: bool,
 
     /// In the top-down view, make one row of a caller's calls to a function from different lines
     #[arg(long)]
-    merge_call_sites: bool,
+    pub merge_call_sites: bool,
 
     /// In the timeline, show each path's Nth frame [default: the innermost]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    depth: Option<u32>,
+    pub depth: Option<u32>,
 }
 
 #[derive(Debug, Args)]
-struct FilterOptions {
+pub struct FilterOptions {
     /// Keep samples with a frame that matches
     #[arg(long, value_name = "RE")]
-    focus: Vec<Pattern>,
+    pub focus: Vec<Pattern>,
 
     /// Drop samples with a frame that matches
     #[arg(long, value_name = "RE")]
-    ignore: Vec<Pattern>,
+    pub ignore: Vec<Pattern>,
 
     /// Remove frames that match, and give their cost to the caller
     #[arg(long, value_name = "RE")]
-    hide: Vec<Pattern>,
+    pub hide: Vec<Pattern>,
 
     /// Keep threads whose name matches, or with this id
     #[arg(long, value_name = "RE")]
-    thread: Vec<Pattern>,
+    pub thread: Vec<Pattern>,
 
     /// Keep processes whose name matches, or with this id
     #[arg(long, value_name = "RE")]
-    process: Vec<Pattern>,
+    pub process: Vec<Pattern>,
 
     /// Keep a part of the recording, such as 0.5s..2s
     #[arg(long, value_name = "START..END", value_parser = parse_time_range)]
-    time: Option<Range<u64>>,
+    pub time: Option<Range<u64>>,
 }
 
 /// What to write.
@@ -194,12 +213,18 @@ pub enum Output {
     View(Format),
     For(Viewer),
     Addresses,
+    Pack,
     Summary,
     SummaryJson,
 }
 
 fn folder(text: &str) -> Result<PathBuf, &'static str> {
     Path::new(text).is_dir().then(|| text.into()).ok_or("there is no such folder")
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..f64::INFINITY).contains(number)).ok_or("write a percentage, such as 5")
 }
 
 fn remap(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
@@ -210,10 +235,12 @@ fn remap(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
 impl Options {
     /// `None` if no output option is given.
     pub fn output(&self) -> Option<Output> {
-        let Outputs { flamegraph, folded, text, csv, addresses, pprof, firefox, summary } = self.outputs;
+        let Outputs { flamegraph, folded, text, csv, addresses, pprof, firefox, pack, summary } =
+            self.outputs;
         let choices = [
             (summary && self.json, Output::SummaryJson),
             (summary, Output::Summary),
+            (pack, Output::Pack),
             (addresses, Output::Addresses),
             (pprof, Output::For(Viewer::Pprof)),
             (firefox, Output::For(Viewer::Firefox)),
@@ -230,122 +257,10 @@ impl Options {
         self.view.loops
     }
 
-    pub fn query(&self, profile: &Profile) -> Result<Query> {
-        let ViewOptions {
-            view,
-            by,
-            loops,
-            lines,
-            no_inline,
-            collapse_recursion,
-            merge_call_sites,
-            depth,
-            ..
-        } = self.view;
-        let selection = Selection {
-            filters: self.filters.all(),
-            by,
-            no_inline,
-            loops,
-            lines,
-            collapse_recursion,
-            creation_context: self.view.creation_context,
-            data: view == ViewKind::Data,
-            by_name: false,
-        };
-        if selection.creation_context && !profile.knows_creators() {
-            bail!("{}", Profile::NO_CREATORS);
-        }
-        if !profile.has_times() && (selection.time().is_some() || view == ViewKind::Timeline) {
-            bail!("{}", Profile::NO_TIMES);
-        }
-        if profile.quality.foreign.is_some()
-            && (self.outputs.addresses || view == ViewKind::Assembly || loops)
-        {
-            bail!("this kind of input has no instructions; record with `rec` to get them");
-        }
-        if matches!(self.output(), Some(Output::For(_)))
-            && !matches!(view, ViewKind::TopDown | ViewKind::Data)
-        {
-            bail!("the viewer arranges the paths itself; leave out --view");
-        }
-        let view = if selection.data { ViewKind::TopDown } else { view };
-        let depth = depth.map_or(usize::MAX, |depth| depth as usize);
-        let mut query = Query { selection, view, call_sites: !merge_call_sites, depth, ..Query::default() };
-        for text in &self.view.derive {
-            let derived = Derived::parse(text, &profile.metrics, &query.derived);
-            query.derived.push(derived.map_err(|why| anyhow!("cannot derive {text:?}: {why}"))?);
-        }
-        let column = |name: &str, query: &Query| {
-            let part = name.rsplit_once('.').filter(|(_, part)| matches!(*part, "inclusive" | "exclusive"));
-            let (name, inclusive) =
-                part.map_or((name, view.weighs_inclusively()), |(name, part)| (name, part == "inclusive"));
-            let measured =
-                profile.metrics().map(|(id, metric)| (metric.name.as_str(), Quantity::Measured(id)));
-            let derived = query
-                .derived
-                .iter()
-                .enumerate()
-                .map(|(at, derived)| (derived.name.as_str(), Quantity::Derived(at)));
-            let (names, quantities): (Vec<_>, Vec<_>) = measured.chain(derived).unzip();
-            let found = names
-                .iter()
-                .position(|known| *known == name)
-                .map(|at| Column { quantity: quantities[at], inclusive });
-            found.with_context(|| format!("there is no metric {name:?}; choose from: {}", names.join(", ")))
-        };
-        if let Some(name) = &self.view.metric {
-            let column = column(name, &query)?;
-            match column.quantity {
-                Quantity::Measured(metric) if profile.metric(metric).kind == Kind::Property => {
-                    bail!("{name} does not add up, so it cannot be a weight; use --view data --sort {name}")
-                }
-                Quantity::Measured(metric) => query.metric = metric,
-                Quantity::Derived(_)
-                    if matches!(
-                        self.output(),
-                        Some(
-                            Output::View(Format::Folded | Format::Flamegraph)
-                                | Output::Addresses
-                                | Output::For(_)
-                        )
-                    ) =>
-                {
-                    bail!(
-                        "{name} is derived and does not add up, so it cannot be a weight; use --text, --csv or --json"
-                    )
-                }
-                Quantity::Derived(_) => query.sort = Some(column),
-            }
-        }
-        if query.selection.data {
-            let metric = profile.metric_with_addresses(query.metric).context(Profile::NO_ADDRESSES)?;
-            if self.view.metric.is_some() && query.sort.is_none() && metric != query.metric {
-                bail!(
-                    "{} has no data addresses; use --metric {}",
-                    profile.metric(query.metric).name,
-                    profile.metric(metric).name
-                );
-            }
-            query.metric = metric;
-        }
-        query.sort = self.view.sort.as_ref().map(|name| column(name, &query)).transpose()?.or(query.sort);
-        Ok(query)
-    }
-}
-
-impl FilterOptions {
-    fn all(&self) -> Vec<Filter> {
-        let each = |patterns: &[Pattern], filter: fn(Pattern) -> Filter| {
-            patterns.iter().cloned().map(filter).collect::<Vec<_>>()
-        };
-        let time = self.time.clone().map(Filter::Time).into_iter().collect();
-        let frames = [
-            each(&self.focus, Filter::Focus),
-            each(&self.ignore, Filter::Ignore),
-            each(&self.hide, Filter::Hide),
-        ];
-        [frames.concat(), each(&self.thread, Filter::Thread), each(&self.process, Filter::Process), time]
-            .concat()
+    /// Whether the output can depend on when each sample was taken.
+    pub fn needs_times(&self) -> bool {
+        let is_timed = matches!(self.output(), Some(Output::Pack | Output::For(Viewer::Firefox)));
+        let is_browser = self.output().is_none() && self.file.is_none() && io::stdout().is_terminal();
+        is_timed || is_browser || self.filters.time.is_some() || self.view.view == ViewKind::Timeline
     }
 }

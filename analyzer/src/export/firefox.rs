@@ -30,7 +30,13 @@ pub fn write(scope: &Scope, metric: MetricId, out: &mut dyn Write) -> io::Result
         Unit::Count => (1, WeightType::Samples),
         Unit::Bytes => (1, WeightType::Bytes),
     };
-    if scope.total(metric) / unit > GREATEST_TOTAL {
+    if scope
+        .profile
+        .twin(metric)
+        .into_iter()
+        .chain([metric])
+        .any(|metric| scope.total(metric) / unit > GREATEST_TOTAL)
+    {
         return Err(io::Error::other("the format holds totals of up to 2^50; use --pprof"));
     }
     let started = ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(info.started));
@@ -39,16 +45,22 @@ pub fn write(scope: &Scope, metric: MetricId, out: &mut dyn Write) -> io::Result
         Writer::new(scope, Profile::new(&title, started, SamplingInterval::from_nanos(interval)));
     let (mut processes, at) = (FxHashMap::default(), Timestamp::from_nanos_since_reference);
     for (index, bundle) in scope.profile.bundles.iter().enumerate() {
-        let (moments, thread, file) =
-            (scope.moments(ThreadId::at(index), metric), &bundle.thread, &mut writer.file);
+        let (profile, id, thread, file) =
+            (scope.profile, ThreadId::at(index), &bundle.thread, &mut writer.file);
+        let metric = profile.twin(metric).filter(|_| profile.run_of(id).is_base).unwrap_or(metric);
+        let moments = scope.moments(id, metric);
         if moments.is_empty() {
             continue;
         }
-        let process = *processes
-            .entry(thread.pid)
-            .or_insert_with(|| file.add_process(&thread.process_label(), thread.pid, at(thread.life.start)));
+        let process = *processes.entry((thread.run, thread.pid)).or_insert_with(|| {
+            file.add_process(
+                &profile.qualified(id, thread.process_label()),
+                thread.pid,
+                at(thread.life.start),
+            )
+        });
         let handle = file.add_thread(process, thread.tid, at(thread.life.start), thread.pid == thread.tid);
-        file.set_thread_name(handle, &thread.label());
+        file.set_thread_name(handle, &profile.thread_label(id));
         file.set_thread_end_time(handle, at(thread.life.end));
         file.set_thread_samples_weight_type(handle, weight_type.clone());
         // Weights are whole, so each path carries what rounding left it over to its next sample.

@@ -6,9 +6,8 @@ use callgrove_format::record::Unit;
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 
-use super::own_weight;
 use crate::symbols::Origin;
-use crate::views::{Item, View, ViewKind};
+use crate::views::{Change, Item, View, ViewKind};
 
 /// Narrower frames, as a fraction of the total, are counted in their callers: under a pixel on any screen.
 const NARROWEST: f64 = 0.0004;
@@ -17,6 +16,7 @@ const TALLEST: usize = 4096;
 const LONGEST_TITLE: usize = 110;
 
 const SPECIAL: Color = Color { r: 190, g: 190, b: 190 };
+const UNCHANGED: Color = Color { r: 225, g: 225, b: 225 };
 const KERNEL: Color = Color { r: 130, g: 180, b: 230 };
 
 const EMPTY: &str = r#"<?xml version="1.0"?>
@@ -46,8 +46,15 @@ pub fn write(view: &View, mut tops: Vec<Item>, out: &mut dyn Write) -> io::Resul
         None => title,
     };
     let filters = view.scope.selection.filters.iter().map(ToString::to_string);
-    options.subtitle =
-        Some([profile.quality.headline()].into_iter().chain(filters).collect::<Vec<_>>().join("; "));
+    let mut headline = profile.quality.headline();
+    if let Some(total) = view.weight_change(&view.root()) {
+        options.count_name += " in both";
+        headline = format!(
+            "{}; red grew, blue shrank, grey is within sampling error; widths add both runs",
+            view.describe_change(total)
+        );
+    }
+    options.subtitle = Some([headline].into_iter().chain(filters).collect::<Vec<_>>().join("; "));
     options.palette_map = Some(&mut colours);
     options.bgcolors = Some(BackgroundColor::Flat(Color { r: 255, g: 255, b: 255 }));
     options.text_truncate_direction = TextTruncateDirection::Right;
@@ -72,8 +79,16 @@ fn fold(view: &View, tops: Vec<Item>, colours: &mut PaletteMap) -> String {
     // These are always drawn: they have no caller to be counted in.
     add(&mut pending, tops, 0, 1);
     while let Some((item, prefix, height)) = pending.pop() {
-        let label = inert(&view.name(&item));
+        // inferno colours by name, so in a comparison the name says all that the colour does.
+        let change = view.weight_change(&item);
+        let label = match change {
+            Some(change) => inert(&format!("{} ({})", view.name(&item), view.describe_change(change))),
+            None => inert(&view.name(&item)),
+        };
         match item.label.and_then(|label| view.scope.origin(label)) {
+            _ if change.is_some() => {
+                _ = colours.insert(&label, heat_colour(change.map_or(0.0, Change::heat)))
+            }
             Some(Origin::Special) => _ = colours.insert(&label, SPECIAL),
             Some(Origin::Kernel(_)) => _ = colours.insert(&label, KERNEL),
             _ => {}
@@ -86,13 +101,25 @@ fn fold(view: &View, tops: Vec<Item>, colours: &mut PaletteMap) -> String {
             Vec::new()
         };
         drawn.retain(|child| view.weight(child) >= narrowest);
-        if let own @ 1.. = own_weight(view, &item, &drawn) {
+        if let own @ 1.. =
+            drawn.iter().fold(view.weight(&item), |own, child| own.saturating_sub(view.weight(child)))
+        {
             lines.extend([&path, " ", &own.to_string(), "\n"]);
         }
         path.push(';');
         add(&mut pending, drawn, path.len(), height + 1);
     }
     lines
+}
+
+/// Red for what has grown and blue for what has shrunk, deeper with the share that has changed.
+fn heat_colour(heat: f64) -> Color {
+    let (pale, paler) = ((205.0 - 115.0 * heat.abs()) as u8, (220.0 - 70.0 * heat.abs()) as u8);
+    match heat {
+        0.0 => UNCHANGED,
+        ..0.0 => Color { r: pale, g: paler, b: 255 },
+        _ => Color { r: 255, g: pale, b: pale },
+    }
 }
 
 /// A name that inferno takes for nothing but a name.

@@ -1,8 +1,8 @@
-//! Folded stacks: `outer;inner WEIGHT` on each line, sorted by their bytes.
+//! Folded stacks: `outer;inner WEIGHT` on each line, sorted by their bytes. In a comparison the base's
+//! weight comes before the other, as the tools for differential flame graphs expect.
 
 use std::io::{self, Write};
 
-use super::own_weight;
 use crate::views::{Item, View};
 
 /// The length of the line so far, what comes next, and the items after that; none if it ends the line.
@@ -16,8 +16,16 @@ pub fn write(view: &View, tops: Vec<Item>, out: &mut dyn Write) -> io::Result<()
         let first = pending.len();
         for item in items.iter().filter(|item| view.weight(item) > 0) {
             let (name, children) = (view.name(item).replace(';', ":"), view.weighty_children(item));
-            let own = own_weight(view, item, &children);
-            pending.extend((own > 0).then(|| (prefix, format!("{name} {own}\n"), Vec::new())));
+            let own = |metric| {
+                let value = |item: &Item| item.cost(metric).part(view.query.view.weighs_inclusively());
+                children.iter().fold(value(item), |own, child| own.saturating_sub(value(child)))
+            };
+            let line = match (view.scope.profile.twin(view.query.metric).map(own), own(view.query.metric)) {
+                (None | Some(0), 0) => None,
+                (None, now) => Some(format!("{name} {now}\n")),
+                (Some(base), now) => Some(format!("{name} {base} {now}\n")),
+            };
+            pending.extend(line.map(|line| (prefix, line, Vec::new())));
             pending.extend((!children.is_empty()).then(|| (prefix, name + ";", children)));
         }
         pending[first..].sort_by(|a, b| b.1.cmp(&a.1));

@@ -87,8 +87,3 @@ impl Format {
         }
     }
 }
-
-/// The part of an item's weight that none of `children` has.
-fn own_weight(view: &View, item: &Item, children: &[Item]) -> u64 {
-    children.iter().fold(view.weight(item), |own, child| own.saturating_sub(view.weight(child)))
-}

@@ -7,7 +7,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use crate::ids::{Id, Interner, id};
-use crate::metrics::{Kind, MetricId};
+use crate::metrics::MetricId;
 use crate::pprof::{Function, Line, Location, Mapping, Profile, Sample, ValueType};
 use crate::symbols::{self, TextId};
 use crate::views::{InstanceId, LabelId, Scope};
@@ -21,7 +21,7 @@ id! {
 pub fn write(scope: &Scope, default: MetricId, out: &mut dyn Write) -> io::Result<()> {
     let (profile, mut tables) = (scope.profile, Tables::default());
     tables.string("");
-    let metrics: Vec<_> = profile.metrics().filter(|(_, metric)| metric.kind == Kind::Cost).collect();
+    let metrics: Vec<_> = profile.named_costs().collect();
     // By instance: its location, which ends with the frames that it is inlined in, and the caller of those.
     let mut places = vec![(0, Scope::ROOT); scope.size()];
     for instance in (1..scope.size()).map(InstanceId::at) {
@@ -39,9 +39,9 @@ pub fn write(scope: &Scope, default: MetricId, out: &mut dyn Write) -> io::Resul
             out.write_all(&Profile { samples, ..Profile::default() }.encode_to_vec())?;
         }
     }
-    let describe = |(_, metric): (_, &crate::metrics::Metric)| ValueType {
-        name: tables.string(&metric.name),
-        unit: tables.string(match metric.unit {
+    let describe = |(metric, name): (_, String)| ValueType {
+        name: tables.string(&name),
+        unit: tables.string(match profile.metric(metric).unit {
             Unit::Count => "count",
             Unit::Nanoseconds => "nanoseconds",
             Unit::Bytes => "bytes",

@@ -8,17 +8,42 @@ use bytesize::ByteSize;
 use callgrove_format::record::{System, Trigger, Unit};
 use serde_json::json;
 
-use crate::profile::{EventInfo, Profile};
+use crate::cct::Thread;
+use crate::ids::Id;
+use crate::profile::{EventInfo, Profile, Run};
 use crate::text::{counted, quantity, share};
 
 /// How many processes and threads ran.
 fn tasks(profile: &Profile) -> (u64, u64) {
-    let threads = || profile.bundles.iter().map(|bundle| &bundle.thread).filter(|thread| thread.pid != 0);
+    let is_counted = |thread: &&Thread| thread.pid != 0 && !profile.runs[thread.run.index()].is_base;
+    let threads = || profile.bundles.iter().map(|bundle| &bundle.thread).filter(is_counted);
     let leaders = threads().filter(|thread| thread.pid == thread.tid).count();
     (
-        leaders.max(threads().map(|thread| thread.pid).collect::<BTreeSet<_>>().len()) as u64,
+        leaders.max(threads().map(|thread| (thread.run, thread.pid)).collect::<BTreeSet<_>>().len()) as u64,
         threads().count() as u64,
     )
+}
+
+fn own_runs(profile: &Profile) -> impl Iterator<Item = &Run> {
+    profile.runs.iter().filter(|run| !run.is_base)
+}
+
+/// How many ranks and machines there are, unless it is one plain recording.
+fn ranks(profile: &Profile) -> Option<String> {
+    let hosts = BTreeSet::from_iter(own_runs(profile).map(|run| &run.info.host)).len() as u64;
+    match (own_runs(profile).count() as u64, profile.runs.first()?.rank) {
+        (1, None) => None,
+        (1, Some(rank)) => Some(format!(
+            "rank {}{}",
+            rank.rank,
+            rank.size.map(|size| format!(" of {size}")).unwrap_or_default()
+        )),
+        (count, _) => Some(format!(
+            "{}, from {}; the first is described",
+            counted(count, "recording"),
+            counted(hosts, "machine")
+        )),
+    }
 }
 
 fn started(profile: &Profile) -> String {
@@ -60,6 +85,7 @@ pub fn lines(profile: &Profile) -> Vec<(&'static str, String)> {
         }
         None => recording(profile),
     };
+    lines.splice(1..1, ranks(profile).map(|ranks| ("Ranks", ranks)));
     let metric = &profile.metrics[0];
     lines.push(("Total", format!("{} of {}", quantity(quality.total, metric.unit), metric.name)));
     for (special, &amount) in &quality.unsampled {
@@ -72,6 +98,12 @@ pub fn lines(profile: &Profile) -> Vec<(&'static str, String)> {
                 special.name()
             ),
         ));
+    }
+    if let Some(base) = &profile.comparison {
+        let metric =
+            profile.runs.iter().find(|run| run.is_base).map_or(metric, |run| profile.metric(run.metrics[0]));
+        let total = format!("{} of {}", quantity(base.quality.total, metric.unit), metric.name);
+        lines.extend([("Base", base.info.command.clone()), ("", total), ("", base.quality.headline())]);
     }
     lines.extend(quality.warnings().into_iter().map(|warning| ("Warning", warning)));
     lines
@@ -144,9 +176,20 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
 /// Writes the summary for a program. Quantities are in base units.
 pub fn write_json(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let Profile { info, quality, .. } = profile;
-    if let Some(format) = quality.foreign {
+    let runs = own_runs(profile).map(|run| json!({"input": run.input, "rank": run.number, "host": run.info.host, "samples": run.quality.samples}));
+    let base = profile.comparison.as_ref().map(|base| json!({"command": base.info.command, "total": base.quality.total, "samples": base.quality.samples}));
+    if let Some(format) = &quality.foreign {
+        let costs = || profile.bundles.iter().flat_map(|bundle| bundle.metrics.iter());
+        let count = |counter| {
+            costs().filter(|cost| cost.1 == counter).fold(0, |sum, cost| cost.2.saturating_add(sum))
+        };
         let summary = json!({
             "read_from": format,
+            "samples": profile.sample_counter().map(count),
+            "lost": null,
+            "complete": null,
+            "partial": null,
+            "base": base,
             "size": info.size,
             "nodes": profile.cct.nodes().len(),
             "total": quality.total,
@@ -174,6 +217,8 @@ pub fn write_json(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         "duration": info.duration,
         "paused": info.paused,
         "sampler": if quality.by_agent { "agent" } else { "perf" },
+        "runs": runs.collect::<Vec<_>>(),
+        "base": base,
         "processes": processes,
         "threads": threads,
         "machine": {"host": info.host, "kernel": info.kernel, "arch": info.arch, "cpus": info.cpus},

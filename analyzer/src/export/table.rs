@@ -3,10 +3,9 @@
 use std::io::{self, Write};
 
 use clap::ValueEnum;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Number, Value, json};
 
-use crate::metrics::Kind;
-use crate::views::{Item, Quantity, View, ViewKind};
+use crate::views::{Entry, Item, View, ViewKind};
 
 const FIELDS: [&str; 8] = ["name", "id", "parent", "depth", "module", "call_site", "inlined", "joint"];
 
@@ -14,7 +13,7 @@ fn headings(view: &View) -> Vec<String> {
     FIELDS
         .map(str::to_owned)
         .into_iter()
-        .chain(view.columns().into_iter().map(|column| view.column_name(column)))
+        .chain(view.all_columns().into_iter().map(|column| view.column_name(column)))
         .collect()
 }
 
@@ -23,7 +22,7 @@ fn each_row(
     tops: Vec<Item>,
     mut take: impl FnMut(Vec<Value>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (columns, mut id) = (view.columns(), 0u64);
+    let (columns, mut id) = (view.all_columns(), 0u64);
     let mut pending: Vec<_> = tops.into_iter().rev().map(|item| (item, None, 1u64)).collect();
     while let Some((item, parent, depth)) = pending.pop() {
         id += 1;
@@ -41,9 +40,11 @@ fn each_row(
             json!(item.inlined),
             json!(item.joint),
         ];
-        let values = columns.iter().map(|&column| match column.quantity {
-            Quantity::Measured(metric) => json!(item.cost(metric).part(column.inclusive)),
-            Quantity::Derived(_) => json!(view.value(&item, column)),
+        let values = columns.iter().map(|&column| match view.entry(&item, column) {
+            Some(Entry::Whole(value)) => Number::from_i128(value).map_or(json!(value as f64), Value::from),
+            Some(Entry::Real(value)) => json!(value),
+            Some(Entry::Flag(value)) => json!(value),
+            None => Value::Null,
         });
         take(fields.into_iter().chain(values).collect())?;
         pending.extend(view.children(&item).into_iter().rev().map(|child| (child, Some(id), depth + 1)));
@@ -74,12 +75,7 @@ pub fn write_csv(view: &View, tops: Vec<Item>, out: &mut dyn Write) -> io::Resul
 
 pub fn write_json(view: &View, tops: Vec<Item>, out: &mut dyn Write) -> io::Result<()> {
     let (headings, profile) = (headings(view), view.scope.profile);
-    let totals = Value::from_iter(
-        profile
-            .metrics()
-            .filter(|(_, metric)| metric.kind == Kind::Cost)
-            .map(|(id, metric)| (&metric.name, view.scope.total(id))),
-    );
+    let totals = Value::from_iter(profile.named_costs().map(|(id, name)| (name, view.scope.total(id))));
     let filters = json!(view.scope.selection.filters.iter().map(ToString::to_string).collect::<Vec<_>>());
     let is_data = view.scope.selection.data && view.query.view == ViewKind::TopDown;
     let kind = if is_data { ViewKind::Data } else { view.query.view };

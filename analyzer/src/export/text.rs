@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::text::{counted, quantity, share};
-use crate::views::{Item, Outline, Quantity, RowKind, Tree, View, ViewKind};
+use crate::views::{Aspect, Column, Item, Outline, Quantity, RowKind, Tree, View, ViewKind};
 
 /// Items under `least` percent of the total are summed up in one row.
 pub fn write(view: &View, tops: Vec<Item>, least: f64, out: &mut dyn Write) -> io::Result<()> {
@@ -11,23 +11,23 @@ pub fn write(view: &View, tops: Vec<Item>, least: f64, out: &mut dyn Write) -> i
     let metric = profile.metric(view.query.metric);
     writeln!(out, "{} of {}: {}", metric.name, profile.info.command, quantity(total, metric.unit))?;
     writeln!(out, "{}", profile.quality.headline())?;
+    if let (Some(base), Some(change)) = (&profile.comparison, view.weight_change(&view.root())) {
+        writeln!(
+            out,
+            "against {}: {}; ~ marks a difference within sampling error",
+            base.info.command,
+            view.describe_change(change)
+        )?;
+    }
     view.scope.selection.filters.iter().try_for_each(|filter| writeln!(out, "with {filter}"))?;
 
-    let weighed = Quantity::Measured(view.query.metric);
-    let is_shown = |quantity| {
-        Some(quantity) != profile.sample_counter().map(Quantity::Measured)
-            || [weighed, view.sort_column().quantity].contains(&quantity)
+    let columns = shown_columns(view);
+    let is_plain = columns.iter().all(|column| column.quantity == columns[0].quantity);
+    let heading = |&column: &Column| {
+        let name = view.column_name(column);
+        if is_plain { name[view.quantity_name(column.quantity).len() + 1..].to_owned() } else { name }
     };
-    let mut columns: Vec<_> = view.columns().into_iter().filter(|column| is_shown(column.quantity)).collect();
-    // Both columns of many metrics would push the names off the screen.
-    if columns.len() > 4 {
-        let sort = view.sort_column();
-        columns.retain(|column| column.quantity == weighed || column.inclusive == sort.inclusive);
-    }
-    let headings: Vec<_> = match columns.len() {
-        2 => vec!["inclusive".to_owned(), "exclusive".to_owned()],
-        _ => columns.iter().map(|&column| view.column_name(column)).collect(),
-    };
+    let headings: Vec<_> = columns.iter().map(heading).collect();
     let line = |cells: Vec<String>| {
         cells
             .iter()
@@ -37,14 +37,19 @@ pub fn write(view: &View, tops: Vec<Item>, least: f64, out: &mut dyn Write) -> i
     };
     writeln!(out, "\n{} name", line(headings.clone()))?;
 
-    let least =
-        if view.query.view == ViewKind::Timeline { 0 } else { (total as f64 * least / 100.0).ceil() as u64 };
+    let least = if view.query.view == ViewKind::Timeline {
+        0
+    } else {
+        (view.whole_weight() as f64 * least / 100.0).ceil() as u64
+    };
     let mut tree = Tree::over(view.clone(), tops);
     let outline = Outline::new(&mut tree, Tree::ROOT, least, |_| true, |_| false);
     for (index, row) in outline.rows.iter().enumerate() {
         let item = tree.item(row.id);
         let cell = |&column| match (row.kind, view.fraction(item, column)) {
-            (RowKind::Rest(_, weight @ 1..), _) if column == view.weight_column() => {
+            (RowKind::Rest(_, weight @ 1..), _)
+                if column == view.weight_column() && profile.comparison.is_none() =>
+            {
                 format!("{} {:>6}", quantity(weight, metric.unit), share(weight, total))
             }
             (RowKind::Rest(..), _) | (_, Some((0, _))) => String::new(),
@@ -58,6 +63,29 @@ pub fn write(view: &View, tops: Vec<Item>, least: f64, out: &mut dyn Write) -> i
         writeln!(out, "{} {}{name}", line(columns.iter().map(cell).collect()), outline.guides(index, 0))?;
     }
     Ok(())
+}
+
+/// All of them would push the names off the screen.
+fn shown_columns(view: &View) -> Vec<Column> {
+    let (weighed, sort, mut columns) =
+        (Quantity::Measured(view.query.metric), view.sort_column(), view.columns());
+    let counter = view.scope.profile.sample_counter().map(Quantity::Measured);
+    columns.retain(|column| match column.aspect {
+        Aspect::Value => {
+            Some(column.quantity) != counter || [weighed, sort.quantity].contains(&column.quantity)
+        }
+        aspect => {
+            column.quantity == sort.quantity && (column.inclusive == sort.inclusive || aspect == sort.aspect)
+        }
+    });
+    if columns.len() > 4 {
+        let is_other_side = |column: &Column| column.quantity == weighed && column.aspect == sort.aspect;
+        columns.retain(|column| column.inclusive == sort.inclusive || is_other_side(column));
+    }
+    if columns.iter().any(|column| column.aspect != Aspect::Value) {
+        columns.sort_by_key(|column| column.inclusive != sort.inclusive);
+    }
+    columns
 }
 
 fn describe(view: &View, item: &Item) -> String {

@@ -101,7 +101,7 @@ mod tests {
     use crate::views::testing::export;
 
     fn again(text: &[u8]) -> Result<String> {
-        Ok(export(&read(text)?, Default::default(), Format::Folded))
+        Ok(export(&read(text)?.finish(true)?, Default::default(), Format::Folded))
     }
 
     #[test]

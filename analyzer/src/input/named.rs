@@ -1,32 +1,31 @@
 //! Builds a profile from paths whose frames have their names already.
 
-use std::collections::hash_map::Entry;
-
 use anyhow::{Context, Result};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::cct::{Bundle, Cct, NodeId, Site, SiteId};
+use crate::cct::{Bundle, Cct, NodeId, SiteId};
 use crate::ids::Id;
 use crate::metrics::{Metric, MetricId};
-use crate::profile::Profile;
+use crate::profile::{NamedSites, Profile, Run};
 use crate::symbols::{Frame, Function, FunctionId, Origin};
 
 /// A profile of one bundle, with no times.
 pub struct Builder {
     pub profile: Profile,
-    sites: FxHashMap<SmallVec<[Frame; 1]>, SiteId>,
+    pub run: Run,
+    sites: NamedSites,
     costs: Bundle,
-    totals: Vec<u64>,
+    /// By metric, the total and the least amount.
+    amounts: Vec<(u64, u64)>,
 }
 
 impl Builder {
     /// `format` is what the input is, as in "read from FORMAT".
-    pub fn new(format: &'static str) -> Self {
-        let mut profile = Profile::default();
-        profile.quality.foreign = Some(format);
+    pub fn new(format: &str) -> Self {
+        let (mut profile, mut run) = (Profile::default(), Run::default());
+        (run.quality.foreign, run.info.timeless) = (Some(format.to_owned()), true);
         profile.symbols.set_frames(profile.cct.node(Cct::TOP).site, []);
-        Self { profile, sites: FxHashMap::default(), costs: Bundle::default(), totals: Vec::new() }
+        Self { profile, run, sites: NamedSites::default(), costs: Bundle::default(), amounts: Vec::new() }
     }
 
     /// With no module, a name in angle brackets is a special node's.
@@ -41,31 +40,27 @@ impl Builder {
 
     /// The site that has these frames, outermost first.
     pub fn site(&mut self, frames: SmallVec<[Frame; 1]>) -> SiteId {
-        let number = self.sites.len() as u32;
-        match self.sites.entry(frames) {
-            Entry::Occupied(known) => *known.get(),
-            Entry::Vacant(new) => {
-                let site = self.profile.cct.site_id(Site::Named(number));
-                self.profile.symbols.set_frames(site, new.key().iter().copied());
-                *new.insert(site)
-            }
-        }
+        self.sites.site(&mut self.profile, frames, false)
     }
 
     /// Adds to a node's cost.
     pub fn charge(&mut self, node: NodeId, metric: MetricId, amount: u64) -> Result<()> {
-        self.totals.resize(self.totals.len().max(metric.index() + 1), 0);
-        let total = &mut self.totals[metric.index()];
+        self.amounts.resize(self.amounts.len().max(metric.index() + 1), (0, u64::MAX));
+        let (total, least) = &mut self.amounts[metric.index()];
         *total = total.checked_add(amount).context("its weights add up to over 2^64; scale them down")?;
         if amount > 0 {
+            *least = amount.min(*least);
             self.costs.metrics.increment(node, metric, amount);
         }
         Ok(())
     }
 
-    pub fn finish(self, metrics: Vec<Metric>) -> Profile {
-        let mut profile = Profile { metrics, bundles: vec![self.costs], ..self.profile };
-        profile.quality.weigh(&profile.metrics, &profile.cct, &profile.bundles);
-        profile
+    pub fn finish(self, mut metrics: Vec<Metric>) -> Profile {
+        // Such a file does not say what a sample weighs, but that is no more than its least amount.
+        for (metric, (total, least)) in metrics.iter_mut().zip(self.amounts) {
+            metric.grain = if metric.name == Metric::SAMPLES { 1 } else { least.min(total) };
+        }
+        let Profile { cct, symbols, .. } = self.profile;
+        Profile { cct, symbols, bundles: vec![self.costs], ..Profile::of_run(self.run, metrics) }
     }
 }

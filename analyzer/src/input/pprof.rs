@@ -55,9 +55,9 @@ pub fn read(source: impl Read) -> Result<Profile> {
             )?;
         }
     }
-    (builder.profile.info.started, builder.profile.info.duration) = (input.started, input.duration);
+    (builder.run.info.started, builder.run.info.duration) = (input.started, input.duration);
     let unnamed = input.locations.iter().filter(|location| location.lines.is_empty()).count();
-    builder.profile.quality.caveats.extend((unnamed > 0).then(|| {
+    builder.run.quality.caveats.extend((unnamed > 0).then(|| {
         format!("{unnamed} of its addresses have no names; add them with `pprof -proto BINARY PROFILE`")
     }));
     Ok(builder.finish(columns.into_iter().map(|column| column.metric).collect()))
@@ -199,7 +199,7 @@ mod tests {
 
     #[test]
     fn the_last_type_is_the_default_and_no_sample_is_dropped() {
-        let profile = read(&example().encode_to_vec()[..]).unwrap();
+        let profile = read(&example().encode_to_vec()[..]).unwrap().finish(true).unwrap();
         assert_eq!(
             export(&profile, Default::default(), Format::Folded),
             "[unknown] 20000000\nmain;work();app+0x110 10000000\n"

@@ -22,10 +22,9 @@ impl Module {
         self.tables.function(self, address).or_else(sized).filter(|extent| extent.contains(&address))
     }
 
-    /// The instructions within `extent`; none of a 32-bit binary.
+    /// The instructions within `extent`; none of a 32-bit binary, or one for another processor.
     pub fn instructions(&self, extent: Range<LinkAddress>) -> Vec<Instruction> {
-        let code =
-            self.binary().filter(|elf| elf.is_64_bit()).map_or(&[][..], |elf| elf.bytes_at(extent.start));
+        let code = self.native_binary().map_or(&[][..], |elf| elf.bytes_at(extent.start));
         let end = extent.end.0.min(extent.start.0.saturating_add(LONGEST));
         isa::sweep(self.arch, code, extent.start.0)
             .take_while(|instruction| instruction.address < end)

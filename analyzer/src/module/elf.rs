@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use callgrove_format::address::{FileOffset, LinkAddress};
+use callgrove_format::arch::Arch;
 use memmap2::Mmap;
 use object::{Object, ObjectSection, ObjectSegment};
 
@@ -14,6 +15,7 @@ pub struct Elf {
     bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
     /// Each loaded part of the file, and its address.
     segments: Vec<(Range<u64>, u64)>,
+    arch: Option<Arch>,
     /// Where it was opened from, and what the file system said of it then.
     pub origin: Option<(PathBuf, Metadata)>,
 }
@@ -37,8 +39,14 @@ impl Elf {
             let (offset, size) = segment.file_range();
             Some((offset..offset.checked_add(size)?, segment.address()))
         };
-        let segments = object::File::parse(bytes.as_ref()).ok()?.segments().filter_map(segment).collect();
-        Some(Self { bytes: Box::new(bytes), segments, origin: None })
+        let file = object::File::parse(bytes.as_ref()).ok()?;
+        let arch = match file.architecture() {
+            object::Architecture::X86_64 => Some(Arch::X86_64),
+            object::Architecture::Aarch64 => Some(Arch::Aarch64),
+            _ => None,
+        };
+        let segments = file.segments().filter_map(segment).collect();
+        Some(Self { bytes: Box::new(bytes), segments, arch, origin: None })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -50,8 +58,20 @@ impl Elf {
         object::File::parse(self.bytes()).ok()
     }
 
-    pub fn is_64_bit(&self) -> bool {
-        self.parse().is_some_and(|file| file.is_64())
+    pub fn arch(&self) -> Option<Arch> {
+        self.arch
+    }
+
+    /// Whether a mapping of this part of the file would be that of one of its segments of code, or lie within one.
+    pub fn has_code_at(&self, mapped: Range<u64>) -> bool {
+        const LARGEST_PAGE: u64 = 64 << 10;
+        let fits = |segment: object::Segment| {
+            let (start, size) = segment.file_range();
+            segment.permissions().executable()
+                && mapped.start >= start & !(LARGEST_PAGE - 1)
+                && mapped.end <= start.saturating_add(size).saturating_add(LARGEST_PAGE)
+        };
+        self.parse().is_some_and(|file| file.segments().any(fits))
     }
 
     pub fn build_id(&self) -> Option<&[u8]> {

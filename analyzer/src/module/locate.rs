@@ -37,7 +37,7 @@ fn under(root: &Path, path: &Path) -> PathBuf {
 
 impl Search {
     /// Where the file that the recorded machine had at `path` may be.
-    fn places(&self, path: &Path) -> Vec<PathBuf> {
+    pub(crate) fn places(&self, path: &Path) -> Vec<PathBuf> {
         let rooted = self.sysroot.iter().chain(&self.folders).map(|root| under(root, path));
         let named = self.folders.iter().filter_map(|folder| Some(folder.join(path.file_name()?)));
         rooted.chain(named).chain([path.to_owned()]).collect()
@@ -59,6 +59,7 @@ impl Search {
 /// else the largest, since stripping leaves the build id as it was.
 pub fn binary(module: &Module) -> Option<Elf> {
     let (build_id, stamp) = match &module.identity {
+        _ if module.is_lost => return None,
         Identity::Unknown => return None,
         Identity::BuildId(id) => (Some(&id[..]), None),
         Identity::Stamp(stamp) => (None, Some(stamp)),
@@ -70,7 +71,8 @@ pub fn binary(module: &Module) -> Option<Elf> {
     let paths = stored
         .map(|copy| copy.path())
         .chain(search.places(as_path(&module.path)))
-        .chain(search.by_build_id(build_id, ""));
+        // The second is how perf keeps its copies.
+        .chain(["", "/elf"].into_iter().flat_map(|suffix| search.by_build_id(build_id, suffix)));
     // A debug file has the binary's build id too, but not its code.
     let mut candidates: Vec<_> = paths.filter_map(|path| Elf::open(&path)).filter(Elf::has_code).collect();
     let is_original = |(path, metadata): &(PathBuf, _)| {

@@ -5,17 +5,20 @@ mod code;
 mod debuginfod;
 mod elf;
 mod go;
+mod library;
 mod locate;
 
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use callgrove_format::address::LinkAddress;
-use callgrove_format::arch::Arch;
-use callgrove_format::identity::{Digest, Identity, Stamp};
+use callgrove_format::identity::Identity;
 pub use debuginfod::Debuginfod;
 pub(crate) use elf::Elf;
 pub(crate) use go::GoFunction;
 use go::GoTable;
+pub use library::Library;
+pub(crate) use library::{Binary, Nearby};
 pub use locate::Search;
 pub(crate) use locate::{split_files, supplement};
 
@@ -29,16 +32,10 @@ id! {
     ModuleId
 }
 
-/// A binary, as the trace describes it.
+/// A binary, and what has been read of it.
 pub(crate) struct Module {
-    /// The path that the process saw.
-    pub path: Vec<u8>,
-    pub identity: Identity,
-    /// Known for most binaries that have no build id.
-    pub digest: Option<Digest>,
-    /// Known for most binaries that have one.
-    pub original: Option<Stamp>,
-    pub arch: Arch,
+    description: Binary,
+    pub is_packed: bool,
     pub search: Arc<Search>,
     pub tables: Tables,
     pub stubs: OnceLock<Stubs>,
@@ -49,26 +46,27 @@ pub(crate) struct Module {
     missing_debug_info: OnceLock<String>,
 }
 
+impl Deref for Module {
+    type Target = Binary;
+
+    fn deref(&self) -> &Binary {
+        &self.description
+    }
+}
+
 impl Module {
     pub const AGENT: &str = "[callgrove agent]";
 
-    pub fn new(
-        path: Vec<u8>,
-        identity: Identity,
-        digest: Option<Digest>,
-        arch: Arch,
-        search: Arc<Search>,
-    ) -> Self {
-        let (tables, binary, debug, symbols, go, missing_debug_info) = Default::default();
+    /// `image` is its bytes, if they came with the input.
+    fn new(description: Binary, image: Option<Vec<u8>>, search: Arc<Search>) -> Self {
+        let (tables, stubs, debug, symbols, go, missing_debug_info) = Default::default();
+        let binary = image.map_or(OnceLock::new(), |image| Elf::from_bytes(image).into());
         Self {
-            path,
-            identity,
-            digest,
-            original: None,
-            stubs: OnceLock::new(),
-            arch,
+            description,
+            is_packed: false,
             search,
             tables,
+            stubs,
             binary,
             debug,
             symbols,
@@ -77,10 +75,9 @@ impl Module {
         }
     }
 
-    /// A module whose bytes came with the trace.
-    pub fn embedded(name: &str, image: Option<Vec<u8>>, arch: Arch, search: Arc<Search>) -> Self {
-        let binary = OnceLock::from(image.and_then(Elf::from_bytes));
-        Self { binary, ..Self::new(name.into(), Identity::Unknown, None, arch, search) }
+    /// How a pack describes it.
+    pub fn as_packed(&self) -> Binary {
+        Binary { is_lost: self.is_lost || (!self.is_packed && self.binary().is_none()), ..self.essence() }
     }
 
     /// Whether it is the library that the recorder preloaded.
@@ -95,6 +92,11 @@ impl Module {
     /// The very file that was mapped, or a copy of it.
     pub fn binary(&self) -> Option<&Elf> {
         self.binary.get_or_init(|| locate::binary(self)).as_ref()
+    }
+
+    /// The same, if its instructions are those of the recorded machine, which are all that can be decoded.
+    pub fn native_binary(&self) -> Option<&Elf> {
+        self.binary().filter(|elf| elf.arch() == Some(self.arch))
     }
 
     /// The separate file that holds the binary's debug information.
@@ -129,6 +131,9 @@ impl Module {
         let path = printable(&self.path);
         let id = match &self.identity {
             _ if self.binary().is_some() => return self.missing_debug_info.get().cloned(),
+            Identity::Unknown if path.starts_with('[') => {
+                return Some(format!("{path} is not in the recording, so its code has no names"));
+            }
             Identity::Unknown => {
                 return Some(format!("{path} was gone before it could be saved, so its code has no names"));
             }

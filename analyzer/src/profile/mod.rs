@@ -1,25 +1,40 @@
 //! The one data model that every view reads.
 
-use std::collections::BTreeSet;
-use std::ops::Range;
-use std::sync::OnceLock;
+mod comparison;
+mod finish;
+mod merge;
+mod run;
+#[cfg(test)]
+mod tests;
 
-use callgrove_format::record::{System, Trigger, Unit};
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+
+use callgrove_format::record::{Trigger, Unit};
+pub use comparison::Comparison;
+pub(crate) use merge::{Merger, NamedSites};
+pub use run::{EventInfo, Run, RunId, RunInfo};
 
 use crate::cct::{Bundle, Cct, ThreadId};
 use crate::ids::Id;
-use crate::metrics::{Metric, MetricId};
+use crate::metrics::{Kind, Metric, MetricId};
 use crate::module::Module;
 use crate::quality::Quality;
-use crate::symbols::Symbols;
+use crate::symbols::{Location, Symbols};
 use crate::views::{NodeCosts, Preorder};
 
-/// A recording, unwound and named.
+/// Recordings, unwound and named.
+///
+/// A reader makes one with only its runs and their costs. Those are merged, and then [`finish`](Self::finish)ed.
 #[derive(Default)]
 pub struct Profile {
-    /// What was recorded.
+    /// What was recorded, in all.
     pub info: RunInfo,
-    /// What was measured. The first is the default.
+    /// The recordings, with those of the base last.
+    pub runs: Vec<Run>,
+    /// How they are matched with the base, if there is one.
+    pub comparison: Option<Comparison>,
+    /// What was measured. The first is the default, and the base's come last.
     pub metrics: Vec<Metric>,
     /// The call paths.
     pub cct: Cct,
@@ -29,18 +44,37 @@ pub struct Profile {
     pub symbols: Symbols,
     /// How far to trust it.
     pub quality: Quality,
+    /// How it was asked to be shown when it was packed.
+    pub presets: Presets,
     /// The binaries, for whatever needs their code.
-    pub(crate) modules: Vec<Module>,
-    /// At some times of the recording, how much of the first event had gone unsampled so far.
-    pub(crate) unsampled: Vec<(u64, u64)>,
-    /// The position of the metric whose samples show best what ran when.
-    pub(crate) pacemaker: usize,
+    pub(crate) modules: Vec<Arc<Module>>,
     /// The metrics whose samples have data addresses.
     pub(crate) addressed: BTreeSet<MetricId>,
     pub(crate) preorder: OnceLock<Preorder>,
     /// The costs of all threads together, which most selections start from.
     pub(crate) all_costs: OnceLock<NodeCosts>,
     pub(crate) with_loops: OnceLock<Symbols>,
+}
+
+/// The options that remove frames. A pack keeps every frame, and these with them.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct Presets {
+    /// The patterns of `--hide`.
+    pub hide: BTreeSet<String>,
+    /// `--no-inline`.
+    pub no_inline: bool,
+    /// `--collapse-recursion`.
+    pub collapse_recursion: bool,
+}
+
+impl Presets {
+    /// Applies the other's too.
+    pub fn add(&mut self, other: Self) {
+        self.hide.extend(other.hide);
+        self.no_inline |= other.no_inline;
+        self.collapse_recursion |= other.collapse_recursion;
+    }
 }
 
 impl Profile {
@@ -53,12 +87,62 @@ impl Profile {
 
     /// Whether its costs have times.
     pub fn has_times(&self) -> bool {
-        self.quality.foreign.is_none()
+        !self.info.timeless
     }
 
     /// The metrics with their ids.
     pub fn metrics(&self) -> impl Iterator<Item = (MetricId, &Metric)> {
         self.metrics.iter().enumerate().map(|(index, metric)| (MetricId::at(index), metric))
+    }
+
+    /// The metrics that are not the base's.
+    pub fn own_metrics(&self) -> &[Metric] {
+        &self.metrics
+            [..self.comparison.as_ref().map_or(self.metrics.len(), |comparison| comparison.twins.len())]
+    }
+
+    /// The metrics that add up, each followed by the base's as `NAME.base`.
+    pub fn named_costs(&self) -> impl Iterator<Item = (MetricId, String)> {
+        let own =
+            self.metrics().take(self.own_metrics().len()).filter(|(_, metric)| metric.kind == Kind::Cost);
+        own.flat_map(|(id, Metric { name, .. })| {
+            [(id, name.clone())].into_iter().chain(self.twin(id).map(|twin| (twin, format!("{name}.base"))))
+        })
+    }
+
+    /// The base's counterpart of a metric.
+    pub fn twin(&self, metric: MetricId) -> Option<MetricId> {
+        *self.comparison.as_ref()?.twins.get(metric.index())?
+    }
+
+    /// A place in the source, in the file that stands for its own if that is the base's.
+    #[inline]
+    pub fn matched(&self, at: Location) -> Location {
+        self.comparison.as_ref().map_or(at, |comparison| Location { file: comparison.file(at.file), ..at })
+    }
+
+    /// The recording that a thread is of.
+    pub fn run_of(&self, thread: ThreadId) -> &Run {
+        &self.runs[self.bundle(thread).thread.run.index()]
+    }
+
+    /// Whether either side has several recordings.
+    pub fn has_ranks(&self) -> bool {
+        self.runs.len() > 1 + usize::from(self.comparison.is_some())
+    }
+
+    /// Puts before the name of a thread, or of its process, what tells it from those of other recordings.
+    pub fn qualified(&self, thread: ThreadId, name: String) -> String {
+        match (self.run_of(thread), self.has_ranks()) {
+            (Run { is_base: false, .. }, false) => name,
+            (Run { is_base: true, .. }, false) => format!("base: {name}"),
+            (run, true) => format!("{}rank {}: {name}", if run.is_base { "base " } else { "" }, run.number),
+        }
+    }
+
+    /// A thread's name and id.
+    pub fn thread_label(&self, thread: ThreadId) -> String {
+        self.qualified(thread, self.bundle(thread).thread.label())
     }
 
     /// What a metric is.
@@ -71,9 +155,18 @@ impl Profile {
         &self.bundles[thread.index()]
     }
 
-    /// The metric that counts samples, which is the last. Another tool's profile may have none.
+    /// The metric that counts samples. Another tool's profile may have none.
     pub fn sample_counter(&self) -> Option<MetricId> {
-        self.metrics().last().filter(|(_, metric)| metric.name == Metric::SAMPLES).map(|(id, _)| id)
+        self.own_metrics().iter().position(|metric| metric.name == Metric::SAMPLES).map(MetricId::at)
+    }
+
+    /// The one that counts a thread's, which is another in the base.
+    pub fn sample_counter_of(&self, thread: ThreadId) -> Option<MetricId> {
+        self.run_of(thread)
+            .metrics
+            .iter()
+            .copied()
+            .find(|&metric| self.metric(metric).name == Metric::SAMPLES)
     }
 
     /// The nanoseconds between a running thread's samples, if they are taken by time; else 0.
@@ -84,7 +177,7 @@ impl Profile {
 
     /// The metric to weigh the data view by: `wanted` if it has data addresses, or else the first that does.
     pub fn metric_with_addresses(&self, wanted: MetricId) -> Option<MetricId> {
-        let first = *self.addressed.first()?;
+        let first = *self.addressed.first().filter(|first| first.index() < self.own_metrics().len())?;
         Some(if self.addressed.contains(&wanted) || Some(wanted) == self.sample_counter() {
             wanted
         } else {
@@ -105,72 +198,4 @@ impl Profile {
     pub(crate) fn preorder(&self) -> &Preorder {
         self.preorder.get_or_init(|| Preorder::of(&self.cct))
     }
-
-    /// The fraction of what went unsampled during `life` that had done so by `time`.
-    pub(crate) fn unsampled_by(&self, life: &Range<u64>, time: u64) -> f64 {
-        let so_far = |time: u64| {
-            let (before, after) =
-                self.unsampled.split_at(self.unsampled.partition_point(|&(at, _)| at <= time));
-            let (from, low) = before.last().copied().unwrap_or_default();
-            let rise =
-                |&(to, high): &(u64, u64)| (high - low) as f64 * (time - from) as f64 / (to - from) as f64;
-            low as f64 + after.first().map_or(0.0, rise)
-        };
-        match so_far(life.end) - so_far(life.start) {
-            whole if whole > 0.0 => (so_far(time) - so_far(life.start)) / whole,
-            _ => (time - life.start) as f64 / (life.end - life.start) as f64,
-        }
-    }
-}
-
-/// Facts about a recording, fit to print.
-#[derive(Clone, Debug, Default)]
-pub struct RunInfo {
-    /// The command line, quoted for a shell.
-    pub command: String,
-    /// The command's exit status, if the trace reaches its end.
-    pub status: Option<u8>,
-    /// Whether the recording ended in good order.
-    pub has_end: bool,
-    /// For how many nanoseconds it was paused.
-    pub paused: u64,
-    /// The machine's name.
-    pub host: String,
-    /// Its kernel's release.
-    pub kernel: String,
-    /// Its architecture.
-    pub arch: String,
-    /// Its number of CPUs.
-    pub cpus: u32,
-    /// Its hardware, and what the user could record on it, where the trace says.
-    pub system: Option<System>,
-    /// When recording began, in nanoseconds since 1970.
-    pub started: u64,
-    /// How long it lasted, in nanoseconds.
-    pub duration: u64,
-    /// What triggered samples.
-    pub events: Vec<EventInfo>,
-    /// The input's size in bytes.
-    pub size: u64,
-}
-
-/// How an event was sampled.
-#[derive(Clone, Debug)]
-pub struct EventInfo {
-    /// Its name.
-    pub name: String,
-    /// The amount between two samples.
-    pub period: u64,
-    /// What the period is in.
-    pub unit: Unit,
-    /// Whether user code was sampled.
-    pub user: bool,
-    /// Whether the kernel was sampled.
-    pub kernel: bool,
-    /// What triggered its samples.
-    pub trigger: Trigger,
-    /// The kernel's `precise_ip`.
-    pub precision: u8,
-    /// The fraction of the time for which it had a hardware counter, if that was not all of it.
-    pub share: Option<f64>,
 }

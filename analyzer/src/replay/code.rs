@@ -1,4 +1,4 @@
-//! Answers the walker's questions about a process's code, remembering the answers for one chunk.
+//! Answers the walker's questions about a process's code, remembering the answers for one piece.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -12,24 +12,33 @@ use crate::cct::{Cct, Site, SiteId};
 use crate::ids::Id;
 use crate::isa;
 use crate::module::{Module, ModuleId};
-use crate::unwind::{Code, Pc, Rule, planted};
+use crate::unwind::{Code, Pc, Rule, Step, planted};
+
+/// For instructions and for return addresses.
+type Answers = [FxHashMap<u64, (SiteId, Arc<Rule>)>; 2];
+
+fn kind(pc: Pc) -> usize {
+    matches!(pc, Pc::Return(_)).into()
+}
 
 /// The sites in it belong to one [`Cct`].
 pub struct CodeCache<'a> {
     state: &'a State,
-    modules: &'a [Module],
+    modules: &'a [Arc<Module>],
     /// Whose code is being asked about.
     pub version: Option<Version>,
-    known: FxHashMap<(Version, Pc), (SiteId, Arc<Rule>)>,
+    /// The answers for one version, and for the others that have been asked about.
+    known: (Option<Version>, Answers),
+    shelved: FxHashMap<Option<Version>, Answers>,
     /// Whether the call before each position may lead to generated code.
     calls: FxHashMap<(ModuleId, FileOffset), bool>,
     frame_pointers: FxHashMap<(ModuleId, Pc), Option<u64>>,
 }
 
 impl<'a> CodeCache<'a> {
-    pub fn new(state: &'a State, modules: &'a [Module]) -> Self {
-        let (known, calls, frame_pointers) = Default::default();
-        Self { state, modules, version: None, known, calls, frame_pointers }
+    pub fn new(state: &'a State, modules: &'a [Arc<Module>]) -> Self {
+        let (known, shelved, calls, frame_pointers) = Default::default();
+        Self { state, modules, version: None, known, shelved, calls, frame_pointers }
     }
 
     fn content(&self, address: u64) -> Option<Content> {
@@ -43,7 +52,9 @@ impl<'a> CodeCache<'a> {
 
     /// The rule of a frame that has been located.
     pub fn rule(&self, pc: Pc) -> Option<Arc<Rule>> {
-        self.known.get(&(self.version?, pc)).map(|(_, rule)| rule.clone())
+        let answers =
+            if self.known.0 == self.version { &self.known.1 } else { self.shelved.get(&self.version)? };
+        answers[kind(pc)].get(&pc.value()).map(|(_, rule)| rule.clone())
     }
 }
 
@@ -51,7 +62,12 @@ impl Code for CodeCache<'_> {
     #[inline]
     fn locate(&mut self, pc: Pc, cct: &mut Cct) -> Option<(SiteId, &Rule)> {
         let version = self.version?;
-        let (site, rule) = match self.known.entry((version, pc)) {
+        if self.known.0 != self.version {
+            let answers = self.shelved.remove(&self.version).unwrap_or_default();
+            let (old, answers) = std::mem::replace(&mut self.known, (self.version, answers));
+            self.shelved.insert(old, answers);
+        }
+        let (site, rule) = match self.known.1[kind(pc)].entry(pc.value()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let (site, rule) =
@@ -99,7 +115,7 @@ fn site_of(content: Content) -> Site {
     }
 }
 
-fn resolve(state: &State, modules: &[Module], content: Content, pc: Pc) -> (Site, Arc<Rule>) {
+fn resolve(state: &State, modules: &[Arc<Module>], content: Content, pc: Pc) -> (Site, Arc<Rule>) {
     let arch = state.run.arch;
     let Content::Module(id, offset) = content else {
         let trampoline = match content {
@@ -114,6 +130,8 @@ fn resolve(state: &State, modules: &[Module], content: Content, pc: Pc) -> (Site
         );
     };
     let (module, position) = (&modules[id.index()], pc.moved_to(offset.0));
-    let offset = if planted(module, position).is_some() { FileOffset(position.value()) } else { offset };
-    (Site::Code(id, offset), module.tables.rule(module, position))
+    let rule = module.tables.rule(module, position);
+    let is_planted = matches!(*rule, Rule::ThreadStart | Rule::Step(Step { signal: true, .. }))
+        && planted(module, position).is_some();
+    (Site::Code(id, if is_planted { FileOffset(position.value()) } else { offset }), rule)
 }

@@ -120,7 +120,7 @@ impl Anchors {
     }
 
     /// The votes of one chunk of reads.
-    pub fn poll(&self, trace: &TraceFile, chunk: &Chunk, state: &State, modules: &[Module]) -> Ballot {
+    pub fn poll(&self, trace: &TraceFile, chunk: &Chunk, state: &State, modules: &[Arc<Module>]) -> Ballot {
         let mut ballot = Ballot::default();
         let read =
             super::with_payload(trace, chunk, |payload| self.read(payload, state, modules, &mut ballot));
@@ -132,7 +132,7 @@ impl Anchors {
         &self,
         payload: &[u8],
         state: &State,
-        modules: &[Module],
+        modules: &[Arc<Module>],
         ballot: &mut Ballot,
     ) -> Result<(), Malformed> {
         let (arch, mut reader) = (state.run.arch, BatchReader::<StackRead>::new(payload));
@@ -150,10 +150,10 @@ impl Anchors {
             if begun.take() != Some(time) {
                 passed.clear();
             }
-            for (&word, slot) in
-                snapshot.words.iter().zip((snapshot.sp..).step_by(8)).filter(|(word, _)| **word != 0)
-            {
-                passed.extend(self.by_slot.get(&(thread, slot, word)).into_iter().flatten());
+            for (at, &word) in snapshot.words.iter().enumerate().filter(|(_, word)| **word != 0) {
+                passed.extend(
+                    self.by_slot.get(&(thread, snapshot.sp + 8 * at as u64, word)).into_iter().flatten(),
+                );
             }
             if head.signal_stack {
                 begun = Some(time);

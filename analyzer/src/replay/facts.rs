@@ -63,6 +63,7 @@ pub fn run_info(state: &State, size: u64) -> RunInfo {
         duration: state.last_time.saturating_sub(run.start),
         events: events.collect(),
         size,
+        timeless: false,
     }
 }
 

@@ -3,6 +3,7 @@
 use callgrove_format::record::{Trigger, Unit};
 
 use super::state::State;
+use crate::cct::Bundle;
 use crate::ids::Id;
 use crate::metrics::{Kind, Metric, MetricId};
 use crate::text::printable;
@@ -76,5 +77,34 @@ impl Layout {
                 .for_each(|part| metrics[part.index()].part_of = Some(waits.wall));
         }
         Self { metrics, first, waits, heap, io, size, counter }
+    }
+
+    /// The metrics, with what a sample of each stands for.
+    pub fn into_grained(self, state: &State, bundles: &[Bundle]) -> Vec<Metric> {
+        let Self { mut metrics, first, waits, heap, counter, .. } = self;
+        let mut sums = vec![(0.0, 0.0); metrics.len()];
+        for sample in bundles.iter().flat_map(|bundle| &bundle.samples) {
+            let ((sum, squares), weight) = (&mut sums[sample.metric.index()], sample.weight as f64);
+            (*sum, *squares) = (*sum + weight, *squares + weight * weight);
+        }
+        let mut set = |metric: MetricId, grain| metrics[metric.index()].grain = grain;
+        for ((event, counts), metric) in state.run.events.iter().zip(&state.counts).zip(first) {
+            let (sum, squares) = sums[metric.index()];
+            // A sum of samples varies with their squares, so the heavy ones count for more.
+            let grain = if sum > 0.0 { (squares / sum).round() as u64 } else { event.period };
+            match (counts.method.trigger, waits) {
+                (Trigger::Blocking, Some(waits)) => [waits.wall, waits.off_cpu, waits.idle]
+                    .into_iter()
+                    .for_each(|metric| set(metric, event.period)),
+                (trigger, _) if trigger.is_call() => {}
+                _ => set(metric, grain),
+            }
+        }
+        set(counter, 1);
+        if let Some(heap) = heap.filter(|heap| heap.period > 1) {
+            [heap.bytes, heap.leaked, heap.peak].into_iter().for_each(|metric| set(metric, heap.period));
+            metrics[heap.count.index()].follows = Some(heap.bytes);
+        }
+        metrics
     }
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
 use callgrove_format::identity::{Digest, Identity, Stamp};
 use callgrove_format::record::{
-    Backing, End, Event, JitSymbol, KernelSymbol, Mapping, Method, OffCpu, Original, Pause, Record, Run,
-    Share, System, Task, Trigger, Unentered, Unit, Waited,
+    Backing, End, Event, JitSymbol, KernelSymbol, Mapping, Method, OffCpu, Original, Pause, Rank, Record,
+    Run, Share, System, Task, Trigger, Unentered, Unit, Waited,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -18,7 +18,7 @@ use super::memory::{Change, What};
 use super::spaces::{Content, Spaces};
 use crate::cct::{JitId, Thread, ThreadId};
 use crate::ids::{Id, Interner};
-use crate::module::{Module, ModuleId, Search};
+use crate::module::{Binary, Library, Module, ModuleId, Nearby};
 use crate::text::printable;
 
 /// What the counters and the kernel said about one event. Each list begins its entries with their time.
@@ -44,6 +44,7 @@ pub struct State {
     pub run: Run,
     pub end: Option<End>,
     pub system: Option<System>,
+    pub rank: Option<Rank>,
     pub last_time: u64,
     pub spaces: Spaces,
     pub threads: Vec<Thread>,
@@ -97,20 +98,32 @@ impl State {
             };
             damage.extend(read_chunk(trace, chunk, take).err());
         }
-        state.changes.sort_by_key(|change| change.time);
-        state.kernel_symbols.sort_by_key(|symbol| symbol.start);
-        state.unplaced.sort_by_key(|symbol| symbol.time);
-        for JitSymbol { time, pid, start, length, name } in std::mem::take(&mut state.unplaced) {
-            let content = Content::Jit(state.jit_names.intern(name), length);
-            state.spaces.map(pid, time, start.0..start.0.saturating_add(length), content);
+        Some(state.ordered())
+    }
+
+    /// The state that these records make, which must be in the order of time.
+    pub fn of(run: Run, records: impl IntoIterator<Item = Record>) -> Self {
+        let mut state = Self::new(run);
+        records.into_iter().for_each(|record| state.apply(record));
+        state.ordered()
+    }
+
+    fn ordered(mut self) -> Self {
+        self.changes.sort_by_key(|change| change.time);
+        self.kernel_symbols.sort_by_key(|symbol| symbol.start);
+        self.unplaced.sort_by_key(|symbol| symbol.time);
+        for JitSymbol { time, pid, start, length, name } in std::mem::take(&mut self.unplaced) {
+            let content = Content::Jit(self.jit_names.intern(name), length);
+            self.spaces.map(pid, time, start.0..start.0.saturating_add(length), content);
         }
-        Some(state)
+        self
     }
 
     fn new(run: Run) -> Self {
         Self {
             end: None,
             system: None,
+            rank: None,
             last_time: run.start,
             spaces: Spaces::default(),
             threads: Vec::new(),
@@ -141,6 +154,7 @@ impl State {
     fn apply(&mut self, record: Record) {
         match record {
             Record::Run(_) => {}
+            Record::Rank(rank) => self.rank = Some(rank),
             Record::Exit(exit) => {
                 self.changes.push(Change { time: exit.time, pid: exit.task.pid, what: What::ThreadEnded });
                 let thread = self.thread(exit.task, exit.time);
@@ -292,13 +306,10 @@ impl State {
         self.spaces.map(mapping.pid, mapping.time, mapping.start.0..end, content);
     }
 
-    /// The cache folder that the recorder used, which need not be ours.
-    pub fn recorded_cache(&self) -> Option<PathBuf> {
-        (!self.run.cache.is_empty()).then(|| OsStr::from_bytes(&self.run.cache).into())
-    }
-
-    /// The binaries, by [`ModuleId`].
-    pub fn modules(&self, search: &Arc<Search>) -> Vec<Module> {
+    /// The binaries, by [`ModuleId`]. They may also be in `folders`, and in the recorder's cache, which need not be ours.
+    pub fn modules(&self, library: &Library, folders: Vec<PathBuf>) -> Vec<Arc<Module>> {
+        let cache = (!self.run.cache.is_empty()).then(|| OsStr::from_bytes(&self.run.cache).into());
+        let (nearby, arch) = (Nearby { cache, folders }, self.run.arch);
         let module = |((_, backing), path): ((ModuleId, &Backing), &Vec<u8>)| match backing {
             Backing::File { identity, .. } => {
                 let digest = if let Identity::Stamp(stamp) = identity {
@@ -306,15 +317,12 @@ impl State {
                 } else {
                     None
                 };
-                let mut module =
-                    Module::new(path.clone(), identity.clone(), digest, self.run.arch, search.clone());
-                module.original = self.originals.get(&(path.clone(), identity.clone())).copied();
-                module
+                let (path, identity) = (path.clone(), identity.clone());
+                let original = self.originals.get(&(path.clone(), identity.clone())).copied();
+                library.file(Binary { path, identity, digest, original, arch, is_lost: false }, &nearby)
             }
-            Backing::Agent => {
-                Module::embedded(Module::AGENT, self.agent.clone(), self.run.arch, search.clone())
-            }
-            _ => Module::embedded("[vdso]", self.vdso.clone(), self.run.arch, search.clone()),
+            Backing::Agent => library.embedded(Module::AGENT, self.agent.as_deref(), arch),
+            _ => library.embedded("[vdso]", self.vdso.as_deref(), arch),
         };
         self.binaries.iter().zip(&self.paths).map(module).collect()
     }

@@ -70,10 +70,14 @@ impl<'a> Accumulator<'a> {
     }
 
     pub fn merge(&mut self, piece: Piece) {
-        let renumber = self.cct.absorb(&piece.cct);
+        let is_first = self.cct.sites().len() == 1;
+        let renumber = (!is_first).then(|| self.cct.absorb(&piece.cct));
+        if is_first {
+            self.cct = piece.cct;
+        }
         for mut sample in piece.samples {
             let thread = sample.thread.unwrap_or_else(|| self.stranger(sample.task));
-            sample.node = renumber(sample.node);
+            sample.node = renumber.as_ref().map_or(sample.node, |renumber| renumber(sample.node));
             if self.state.counts[usize::from(sample.event)].method.trigger.is_call() {
                 self.stacks.insert(sample.weight, (sample.node, sample.partial));
                 continue;
@@ -118,8 +122,7 @@ impl<'a> Accumulator<'a> {
     fn count(&mut self, thread: ThreadId, sample: &Unwound) {
         let event = usize::from(sample.event);
         let metrics = &mut self.bundles[thread.index()].metrics;
-        metrics.increment(sample.node, self.metrics[event], sample.weight);
-        metrics.increment(sample.node, self.counter, 1);
+        metrics.increment_each(sample.node, [(self.metrics[event], sample.weight), (self.counter, 1)]);
         if self.state.counts[event].total().is_some_and(|(until, _)| sample.time <= until) {
             let sampled = self.sampled[event].entry(thread).or_default();
             *sampled = sampled.saturating_add(sample.weight);

@@ -1,17 +1,18 @@
 //! Adds a frame for each loop that a site is in, among the frames of the functions inlined there.
 
 use std::collections::BTreeMap;
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use callgrove_format::address::{FileOffset, LinkAddress};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::{Frame, Function, Link, Symbols, binary};
-use crate::cct::{Cct, Site, SiteId};
-use crate::ids::Id;
+use super::{Frame, Function, Link, Symbols, binary, code_sites};
+use crate::cct::{Cct, SiteId};
+use crate::ids::{Id, id};
 use crate::isa::Loops;
-use crate::module::Module;
+use crate::module::{Module, ModuleId};
 use crate::text::base_name;
 
 /// Functions that do not return, and how the names of others begin. Following such a call would close false loops.
@@ -38,54 +39,109 @@ struct Found {
     sites: Vec<SiteId>,
 }
 
-impl Symbols {
-    /// A copy with the loops of the functions that were sampled. Functions keep their ids.
-    pub(crate) fn with_loops(&self, cct: &Cct, modules: &[Module]) -> Self {
-        let mut by_module = vec![Vec::new(); modules.len()];
-        for (id, site) in cct.sites() {
-            if let Site::Code(module, offset) = *site {
-                by_module[module.index()].push((offset, id));
-            }
-        }
-        let work = |(module, sites): (_, &Vec<_>)| {
-            let loops = find(module, sites);
-            let branches: Vec<_> = loops.iter().map(|found| (found.branch, SiteId::at(0))).collect();
-            (!loops.is_empty()).then(|| (module, binary::name_sites(module, &branches), loops))
-        };
-        let results: Vec<_> = modules.par_iter().zip(&by_module).with_max_len(1).filter_map(work).collect();
+id! {
+    /// A [`Loop`] of a profile.
+    LoopId
+}
 
-        let mut symbols = self.clone();
-        // For each site, its loops from the outermost in: how many of its frames are outside each, and its function.
-        let mut nests = BTreeMap::<SiteId, Vec<_>>::new();
-        for (module, named, loops) in results {
-            for (found, branch) in loops.into_iter().zip(symbols.adopt(module, named)) {
-                // The branch may be an inlined iterator's, so the loop belongs to what it shares with the loop's sites.
-                let depth =
-                    found.sites.iter().map(|&site| shared(&branch, self.frames(site))).min().unwrap_or(1);
-                let owner = branch[depth - 1];
-                let place = match owner.location {
-                    Some(at) => format!("{}:{}", base_name(symbols.text(at.file)), at.line),
-                    None => format!("{}+{:#x}", module.name(), found.address),
-                };
-                let Function { name, origin, .. } = symbols.function(owner.function).clone();
-                let scope = Some(symbols.add_text(name));
-                let function =
-                    symbols.add_function(Function { name: format!("loop at {place}"), origin, scope });
-                found
-                    .sites
-                    .into_iter()
-                    .for_each(|site| nests.entry(site).or_default().push((depth, function)));
+/// A loop in machine code. Which frame it goes under depends on the sites in it, so that is decided last.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Loop {
+    /// The loop that it is in, which has a lower id.
+    pub outer: Option<LoopId>,
+    pub module: ModuleId,
+    /// The address and the frames of its backward branch. It has at least one.
+    pub address: u64,
+    pub branch: SmallVec<[Frame; 2]>,
+}
+
+impl Symbols {
+    pub(crate) fn loops(&self) -> impl Iterator<Item = (LoopId, &Loop)> {
+        self.loops.iter()
+    }
+
+    pub(crate) fn add_loop(&mut self, found: Loop) -> LoopId {
+        self.loops.intern(found)
+    }
+
+    /// The innermost loop that a site is in, if that has been looked into.
+    pub(crate) fn known_loop(&self, site: SiteId) -> Option<Option<LoopId>> {
+        *self.nests.get(site.index())?
+    }
+
+    pub(crate) fn set_loop(&mut self, site: SiteId, innermost: Option<LoopId>) {
+        self.nests.resize(self.nests.len().max(site.index() + 1), None);
+        self.nests[site.index()] = Some(innermost);
+    }
+
+    /// A site's loops, from the innermost out.
+    pub(crate) fn nest(&self, site: SiteId) -> impl Iterator<Item = (LoopId, &Loop)> {
+        std::iter::successors(self.known_loop(site).flatten(), |&id| self.loops[id].outer)
+            .map(|id| (id, &self.loops[id]))
+    }
+
+    /// Finds the loops of the sites that did not come with theirs.
+    pub(crate) fn find_loops(&mut self, cct: &Cct, modules: &[Arc<Module>]) {
+        let by_module = code_sites(cct, modules, |site| self.known_loop(site).is_none());
+        let work = |(index, sites): (usize, &Vec<_>)| {
+            let loops = find(&modules[index], sites);
+            let branches: Vec<_> = loops.iter().map(|found| (found.branch, SiteId::at(0))).collect();
+            (!loops.is_empty()).then(|| (index, binary::name_sites(&modules[index], &branches), loops))
+        };
+        let results: Vec<_> = by_module.par_iter().enumerate().with_max_len(1).filter_map(work).collect();
+        for (index, named, loops) in results {
+            for (found, branch) in loops.into_iter().zip(self.adopt(&modules[index], named)) {
+                let outer = self.known_loop(found.sites[0]).flatten();
+                let id = self.add_loop(Loop {
+                    outer,
+                    module: ModuleId::at(index),
+                    address: found.address,
+                    branch,
+                });
+                found.sites.into_iter().for_each(|site| self.set_loop(site, Some(id)));
             }
         }
-        for (site, nest) in nests {
-            let (mut frames, mut taken) = (Vec::new(), 0);
-            let plain = self.frames(site);
-            for (depth, function) in nest {
-                frames.extend(&plain[taken..depth.max(taken)]);
-                taken = taken.max(depth);
-                frames.push(Frame { function, location: plain[taken - 1].location, link: Link::Loop });
+    }
+
+    /// A copy with a frame for each loop of the functions that were sampled. Functions keep their ids.
+    pub(crate) fn with_loops(&self, cct: &Cct, modules: &[Arc<Module>]) -> Self {
+        let mut symbols = self.clone();
+        symbols.find_loops(cct, modules);
+        let sites = || cct.sites().map(|(site, _)| site).filter(|&site| !self.frames(site).is_empty());
+        // The branch may be an inlined iterator's, so the loop belongs to what it shares with the loop's sites.
+        let mut depths: Vec<_> = symbols.loops().map(|(_, found)| found.branch.len()).collect();
+        for site in sites() {
+            for (id, found) in symbols.nest(site) {
+                depths[id.index()] = depths[id.index()].min(shared(&found.branch, self.frames(site)));
             }
-            symbols.set_frames(site, frames.into_iter().chain(plain[taken..].iter().copied()));
+        }
+        let name = |(at, &depth): (usize, &usize)| {
+            let found = &symbols.loops[LoopId::at(at)];
+            let owner = found.branch[depth - 1];
+            let place = match owner.location {
+                Some(at) => format!("{}:{}", base_name(symbols.text(at.file)), at.line),
+                None => format!("{}+{:#x}", modules[found.module.index()].name(), found.address),
+            };
+            let Function { name, origin, .. } = symbols.function(owner.function).clone();
+            let scope = Some(symbols.add_text(name));
+            symbols.add_function(Function { name: format!("loop at {place}"), origin, scope })
+        };
+        let functions: Vec<_> = depths.iter().enumerate().map(name).collect();
+        for site in sites() {
+            let nest: SmallVec<[_; 8]> = symbols.nest(site).map(|(id, _)| id.index()).collect();
+            let (mut frames, mut taken, plain) = (Vec::new(), 0, self.frames(site));
+            for &at in nest.iter().rev() {
+                frames.extend(&plain[taken..depths[at].max(taken)]);
+                taken = taken.max(depths[at]);
+                frames.push(Frame {
+                    function: functions[at],
+                    location: plain[taken - 1].location,
+                    link: Link::Loop,
+                });
+            }
+            if !nest.is_empty() {
+                symbols.set_frames(site, frames.into_iter().chain(plain[taken..].iter().copied()));
+            }
         }
         symbols
     }

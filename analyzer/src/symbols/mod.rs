@@ -10,10 +10,12 @@ mod table;
 mod variables;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use callgrove_format::address::{Address, FileOffset};
 use callgrove_format::record::KernelSymbol;
 pub(crate) use demangle::readable;
+pub(crate) use loops::{Loop, LoopId};
 pub(crate) use plt::Stubs;
 use rayon::prelude::*;
 use smallvec::SmallVec;
@@ -95,15 +97,24 @@ pub struct Symbols {
     functions: Interner<FunctionId, Function>,
     texts: Interner<TextId, String>,
     frames: Vec<Frame>,
-    /// By site, its part of `frames`.
-    sites: Vec<Range<u32>>,
+    /// By site, its part of `frames`, once it has been named.
+    sites: Vec<Option<Range<u32>>>,
+    loops: Interner<LoopId, Loop>,
+    /// By site, once that is known, the innermost loop that it is in.
+    nests: Vec<Option<Option<LoopId>>>,
 }
 
 impl Symbols {
     /// A site's frames, outermost first. A root that does not show has none.
     pub fn frames(&self, site: SiteId) -> &[Frame] {
-        let range = &self.sites[site.index()];
-        &self.frames[range.start as usize..range.end as usize]
+        self.known_frames(site).unwrap_or_default()
+    }
+
+    /// The same, unless the site is still to be named.
+    #[inline]
+    pub fn known_frames(&self, site: SiteId) -> Option<&[Frame]> {
+        let range = self.sites.get(site.index())?.as_ref()?;
+        Some(&self.frames[range.start as usize..range.end as usize])
     }
 
     /// What a function is.
@@ -143,20 +154,39 @@ impl Symbols {
     pub fn set_frames(&mut self, site: SiteId, frames: impl IntoIterator<Item = Frame>) {
         let start = self.frames.len() as u32;
         self.frames.extend(frames);
-        self.sites.resize(self.sites.len().max(site.index() + 1), 0..0);
-        self.sites[site.index()] = start..self.frames.len() as u32;
+        self.sites.resize(self.sites.len().max(site.index() + 1), None);
+        self.sites[site.index()] = Some(start..self.frames.len() as u32);
     }
 
-    /// `kernel` must be sorted.
-    pub(crate) fn resolve(
+    /// Adds another profile's functions and files, and returns what one of its frames is here.
+    pub(crate) fn absorb(&mut self, other: &Self) -> impl Fn(&Frame) -> Frame + use<> {
+        let texts: Vec<_> = other.texts.iter().map(|(_, text)| self.add_text(text.clone())).collect();
+        let text = |text: TextId| texts[text.index()];
+        let add = |(_, Function { name, origin, scope }): (_, &Function)| {
+            let origin = match *origin {
+                Origin::User(module) => Origin::User(text(module)),
+                Origin::Kernel(module) => Origin::Kernel(text(module)),
+                Origin::Special => Origin::Special,
+            };
+            self.add_function(Function { name: name.clone(), origin, scope: scope.map(text) })
+        };
+        let functions: Vec<_> = other.functions.iter().map(add).collect();
+        move |frame| Frame {
+            function: functions[frame.function.index()],
+            location: frame.location.map(|at| Location { file: texts[at.file.index()], ..at }),
+            link: frame.link,
+        }
+    }
+
+    /// Names the sites whose names only their own recording knows: all but those in binaries. `kernel` must be sorted.
+    pub(crate) fn of_recording(
         cct: &Cct,
-        modules: &[Module],
+        modules: &[Arc<Module>],
         kernel: &[KernelSymbol],
         jit: &Interner<JitId, Vec<u8>>,
         variables: &Variables,
     ) -> Self {
         let mut symbols = Self::default();
-        let mut by_module = vec![Vec::<(FileOffset, SiteId)>::new(); modules.len()];
         for (id, &site) in cct.sites() {
             let special = |name: &str| Some((name.to_owned(), Origin::Special));
             let named = match site {
@@ -180,10 +210,7 @@ impl Symbols {
                         }),
                     ))
                 }
-                Site::Code(module, offset) => {
-                    by_module[module.index()].push((offset, id));
-                    None
-                }
+                Site::Code(..) => continue,
                 Site::Special(node) => special(node.name()),
                 Site::Anonymous => special("[generated code]"),
                 Site::Unknown => special("[unknown]"),
@@ -200,16 +227,23 @@ impl Symbols {
             );
         }
 
-        by_module.iter_mut().for_each(|sites| sites.sort_unstable());
+        symbols
+    }
+
+    /// Names the sites in binaries that have no names yet, and says which files that needed and lacked.
+    pub(crate) fn name_code(&mut self, cct: &Cct, modules: &[Arc<Module>]) -> Vec<String> {
+        let by_module = code_sites(cct, modules, |site| self.known_frames(site).is_none());
         let jobs = modules.par_iter().zip(&by_module).with_max_len(1).filter(|(_, sites)| !sites.is_empty());
         let named: Vec<_> =
             jobs.map(|(module, sites)| (module, sites, binary::name_sites(module, sites))).collect();
+        let mut missing = Vec::new();
         for (module, sites, named) in named {
-            for (&(_, site), frames) in sites.iter().zip(symbols.adopt(module, named)) {
-                symbols.set_frames(site, frames);
+            for (&(_, site), frames) in sites.iter().zip(self.adopt(module, named)) {
+                self.set_frames(site, frames);
             }
+            missing.extend(module.missing());
         }
-        symbols
+        missing
     }
 
     /// Adds a module's functions and files, and returns the frames of its sites with their ids here.
@@ -255,6 +289,22 @@ impl Symbols {
         }
         leaders.into_iter().map(|(file, _)| file).collect()
     }
+}
+
+/// By module, the sites in it that are `wanted`, in order.
+fn code_sites(
+    cct: &Cct,
+    modules: &[Arc<Module>],
+    wanted: impl Fn(SiteId) -> bool,
+) -> Vec<Vec<(FileOffset, SiteId)>> {
+    let mut by_module = vec![Vec::new(); modules.len()];
+    for (id, &site) in cct.sites().filter(|&(id, _)| wanted(id)) {
+        if let Site::Code(module, offset) = site {
+            by_module[module.index()].push((offset, id));
+        }
+    }
+    by_module.iter_mut().for_each(|sites| sites.sort_unstable());
+    by_module
 }
 
 fn kernel_name(symbols: &[KernelSymbol], address: Address) -> (String, String) {

@@ -45,6 +45,7 @@ pub enum Toggle {
     Recursion,
     CallSites,
     Grouping,
+    Stats,
     Creators,
     Data,
     Nesting,
@@ -134,7 +135,7 @@ pub const BINDINGS: &[Binding] = {
         "R" "collapse recursion": Char('R') => toggle(Toggle::Recursion);
         "C" "merge call sites": Char('C') => toggle(Toggle::CallSites);
         "W" "whole names": Char('W') => toggle(Toggle::FullNames);
-        "b" "by process, by thread, merged": Char('b') => toggle(Toggle::Grouping);
+        "b B" "per rank or thread; min, max": Char('b') => toggle(Toggle::Grouping), Char('B') => toggle(Toggle::Stats);
         "T" "threads under their creators": Char('T') => toggle(Toggle::Creators);
         "V" "by variable touched": Char('V') => toggle(Toggle::Data);
         "m" "flat: modules; threads: all": Char('m') => toggle(Toggle::Nesting);

@@ -12,7 +12,7 @@ use super::keys::Verb;
 use super::search::Search;
 use crate::export::{Format, summary};
 use crate::profile::Profile;
-use crate::views::{Derived, Scope, Tree, View, parse_time_range};
+use crate::views::{Aspect, Column, Derived, Scope, Tree, View, parse_time_range};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Question {
@@ -85,11 +85,14 @@ impl App<'_> {
             Question::Time if !self.profile.has_times() => return Err(Profile::NO_TIMES.to_owned()),
             Question::Time => self.keep_time(parse_time_range(answer)?),
             Question::Derive => {
-                let derived = Derived::parse(answer, &self.profile.metrics, &self.query.derived)?;
+                let derived = Derived::parse(answer, self.profile.own_metrics(), &self.query.derived)?;
                 self.change(|query| {
                     let quantity = crate::views::Quantity::Derived(query.derived.len());
-                    query.sort =
-                        Some(crate::views::Column { quantity, inclusive: query.view.weighs_inclusively() });
+                    query.sort = Some(Column {
+                        quantity,
+                        inclusive: query.view.weighs_inclusively(),
+                        aspect: Aspect::Value,
+                    });
                     query.derived.push(derived);
                 });
             }

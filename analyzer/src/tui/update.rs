@@ -11,7 +11,7 @@ use super::keys::{self, Action, Move, Toggle, Verb};
 use super::prompt::Prompt;
 use crate::metrics::Kind;
 use crate::profile::Profile;
-use crate::views::{Filter, Grouping, Pattern, Quantity, ViewKind};
+use crate::views::{Aspect, Column, Filter, Grouping, Pattern, Quantity, ViewKind};
 
 /// What the main loop is to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -184,6 +184,13 @@ impl App<'_> {
     }
 
     fn toggle(&mut self, what: Toggle) {
+        let has_ranks = self.profile.has_ranks();
+        let finer = |grouping| match grouping {
+            None if has_ranks => Some(Grouping::Rank),
+            None | Some(Grouping::Rank) => Some(Grouping::Process),
+            Some(Grouping::Process) => Some(Grouping::Thread),
+            Some(Grouping::Thread) => None,
+        };
         match what {
             Toggle::FullNames => self.full_names ^= true,
             Toggle::Percentages => self.percentages ^= true,
@@ -213,13 +220,13 @@ impl App<'_> {
             Toggle::Loops => self.change(|query| query.selection.loops ^= true),
             Toggle::Recursion => self.change(|query| query.selection.collapse_recursion ^= true),
             Toggle::CallSites => self.change(|query| query.call_sites ^= true),
-            Toggle::Grouping => self.change(|query| {
-                query.selection.by = match query.selection.by {
-                    None => Some(Grouping::Process),
-                    Some(Grouping::Process) => Some(Grouping::Thread),
-                    Some(Grouping::Thread) => None,
-                }
+            Toggle::Stats => self.change(|query| {
+                query.stats = finer(query.stats);
+                let (quantity, inclusive) =
+                    (Quantity::Measured(query.metric), query.view.weighs_inclusively());
+                query.sort = query.stats.map(|_| Column { quantity, inclusive, aspect: Aspect::Imbalance });
             }),
+            Toggle::Grouping => self.change(|query| query.selection.by = finer(query.selection.by)),
         }
     }
 
@@ -239,7 +246,7 @@ impl App<'_> {
             }
             // Each view keeps its own order unless another was asked for.
             let is_usual = column.quantity == Quantity::Measured(query.metric)
-                && column.inclusive == view.query.view.weighs_inclusively();
+                && Column { quantity: view.weight_column().quantity, ..column } == view.usual_sort_column();
             query.sort = (!is_usual).then_some(column);
         });
     }

@@ -176,8 +176,16 @@ impl<'a> Registers<'a> {
         let pc_place = self.place(&step.return_address, Some(cfa))?;
         let pc = self.value(pc_place)?;
         let mut sp = cfa;
-        let mut restored = SmallVec::<[(u8, Place); 12]>::new();
-        for (register, recipe) in &step.restored {
+        // Nearly all are in slots of the frame. The others may depend on registers, and are found before any changes.
+        let sp_number = self.arch.sp() as u8;
+        let slot = |&(register, ref recipe): &(u8, Recipe)| match *recipe {
+            Recipe::Load(Base::Cfa, offset) if register != sp_number => {
+                Some((register, cfa.wrapping_add_signed(offset.into())))
+            }
+            _ => None,
+        };
+        let mut restored = Vec::new();
+        for (register, recipe) in step.restored.iter().filter(|restored| slot(restored).is_none()) {
             match self.place(recipe, Some(cfa)) {
                 place if usize::from(*register) == self.arch.sp() => sp = self.value(place?)?,
                 // Compilers do not say when an epilogue has popped a register; it then has its old value.
@@ -197,7 +205,12 @@ impl<'a> Registers<'a> {
             self.sp_is_bound = step.trust == Trust::FramePointer;
         }
         self.pc_slot = if let Place::Saved(slot) = pc_place { Some(slot) } else { None };
-        for (register, place) in restored {
+        for (register, address) in
+            step.restored.iter().filter_map(slot).filter(|&(_, address)| address >= self.sp)
+        {
+            self.general[usize::from(register)] = (Place::Saved(address), self.depth as u32);
+        }
+        for &(register, place) in &restored {
             self.general[usize::from(register)] = (place, self.depth as u32);
         }
         let pc = self.arch.strip_signature(pc);

@@ -62,7 +62,9 @@ impl Tables {
 
     fn compile(&self, module: &Module, position: Pc) -> Rule {
         let Some(elf) = module.binary() else { return Rule::Stop(Cause::MissingBinary) };
-        let Some(address) = elf.address_of(FileOffset(position.within())) else {
+        let Some(address) =
+            module.native_binary().and_then(|elf| elf.address_of(FileOffset(position.within())))
+        else {
             return Rule::Stop(Cause::NoUnwindInfo);
         };
         if let Some(rule) = planted(module, position) {

@@ -228,13 +228,14 @@ impl Walker {
 
     #[inline]
     fn note_uses(&mut self, registers: &mut Registers) {
-        for Use { register, value, since } in registers.uses.drain(..) {
+        for &Use { register, value, since } in &registers.uses {
             let need = value.map_or(Need::More, |value| Need::Register(register, value));
             for frame in self.new[since..].iter_mut().rev() {
                 frame.need =
                     if frame.need == Need::Nothing || frame.need == need { need } else { Need::More };
             }
         }
+        registers.uses.clear();
     }
 
     /// Drops the previous walk's frames below this one, and says whether the next is this one.

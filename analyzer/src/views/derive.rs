@@ -41,12 +41,12 @@ impl Derived {
     }
 
     /// `None` if it has no value, as after a division by zero.
-    pub fn evaluate(&self, value: impl Fn(MetricId) -> u64) -> Option<f64> {
+    pub fn evaluate(&self, value: impl Fn(MetricId) -> Option<u64>) -> Option<f64> {
         let mut stack = smallvec::SmallVec::<[f64; 8]>::new();
         for &operation in &self.operations {
             let result = match operation {
                 Operation::Number(number) => number,
-                Operation::Metric(metric) => value(metric) as f64,
+                Operation::Metric(metric) => value(metric)? as f64,
                 Operation::Binary(sign) => match (stack.pop()?, stack.pop()?, sign) {
                     (right, left, '+') => left + right,
                     (right, left, '-') => left - right,
@@ -158,7 +158,7 @@ mod tests {
     fn value(text: &str) -> Result<Option<f64>, String> {
         let metrics = crate::views::testing::profile(&[]).metrics;
         let earlier = [Derived::parse("twice=2*samples", &metrics, &[]).unwrap()];
-        Ok(Derived::parse(text, &metrics, &earlier)?.evaluate(|metric| [600, 3][metric.index()]))
+        Ok(Derived::parse(text, &metrics, &earlier)?.evaluate(|metric| Some([600, 3][metric.index()])))
     }
 
     #[test]

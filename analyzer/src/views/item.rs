@@ -1,11 +1,13 @@
 //! Items, and the one way in which they are made: by grouping instances.
 
+use std::cell::OnceCell;
 use std::hash::Hash;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::stats::KnownStats;
 use super::{InstanceId, LabelId, Scope};
 use crate::cct::ThreadId;
 use crate::ids::Id;
@@ -45,6 +47,8 @@ pub struct Item {
     pub(super) level: u32,
     pub(super) costs: SmallVec<[Cost; 2]>,
     pub(super) members: Members,
+    /// By metric.
+    pub(super) stats: OnceCell<Box<[KnownStats]>>,
 }
 
 /// An instance whose cost an item has, and the instance on the same path that the item shows.
@@ -83,6 +87,7 @@ impl Item {
             level: 0,
             costs,
             members,
+            stats: OnceCell::new(),
         }
     }
 
@@ -91,11 +96,11 @@ impl Item {
         scope: &Scope,
         name: String,
         threads: Vec<ThreadId>,
-        own: &[Cost],
+        own: &[&[Cost]],
         children: Vec<Self>,
     ) -> Self {
         let mut costs: SmallVec<[Cost; 2]> = smallvec![Cost::default(); scope.profile.metrics.len()];
-        for part in children.iter().map(|child| &child.costs[..]).chain([own]) {
+        for part in children.iter().map(|child| &child.costs[..]).chain(own.iter().copied()) {
             for (sum, cost) in costs.iter_mut().zip(part) {
                 *sum = Cost {
                     inclusive: sum.inclusive.wrapping_add(cost.inclusive),

@@ -46,7 +46,7 @@ impl Scope<'_> {
         for sample in bundle.samples_in(&time) {
             if counts(sample.metric) {
                 place(sample.time, sample.node, sample.weight);
-            } else if profile.sample_counter() == Some(metric) {
+            } else if profile.sample_counter_of(thread) == Some(metric) {
                 place(sample.time, sample.node, 1);
             }
         }

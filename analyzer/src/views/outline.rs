@@ -53,31 +53,32 @@ impl Outline {
         may_fold: impl Fn(TreeId) -> bool,
     ) -> Self {
         let (mut rows, mut pending) = (Vec::<Row>::new(), Vec::new());
-        let (kind, metric) = (tree.view.query.view, tree.view.query.metric);
-        let expand =
-            |tree: &mut Tree, pending: &mut Vec<(Row, bool)>, id, level, head| {
-                let (shown, small): (Vec<_>, Vec<_>) =
-                    tree.children(id).partition(|&child| tree.item(child).cost(metric).inclusive >= least);
-                let is_choice = shown.len() + small.len() > 1;
-                // The top level of a list has no guides, and only frames run on without indenting.
-                let branches = match kind {
-                    ViewKind::TopDown => is_choice,
-                    ViewKind::BottomUp => id != root && (is_choice || level == 0),
-                    _ => id != root,
-                };
-                let row = |id, kind, last| {
-                    (Row { id, kind, level: level + usize::from(branches), head, from: head, last }, branches)
-                };
-                let weight = small.iter().fold(0, |sum: u64, &child| sum.saturating_add(tree.weight(child)));
-                if !small.is_empty() && (!shown.is_empty() || id == root || weight >= least) {
-                    pending.push(row(id, RowKind::Rest(small.len(), weight), true));
-                }
-                pending.extend(
-                    shown.iter().rev().enumerate().map(|(from_end, &child)| {
-                        row(child, RowKind::Item, from_end == 0 && small.is_empty())
-                    }),
-                );
+        let kind = tree.view.query.view;
+        let expand = |tree: &mut Tree, pending: &mut Vec<(Row, bool)>, id, level, head| {
+            let (shown, small): (Vec<_>, Vec<_>) =
+                tree.children(id).partition(|&child| tree.view.inclusive_weight(tree.item(child)) >= least);
+            let is_choice = shown.len() + small.len() > 1;
+            // The top level of a list has no guides, and only frames run on without indenting.
+            let branches = match kind {
+                ViewKind::TopDown => is_choice,
+                ViewKind::BottomUp => id != root && (is_choice || level == 0),
+                _ => id != root,
             };
+            let row = |id, kind, last| {
+                (Row { id, kind, level: level + usize::from(branches), head, from: head, last }, branches)
+            };
+            let weight = small.iter().fold(0, |sum: u64, &child| sum.saturating_add(tree.weight(child)));
+            if !small.is_empty() && (!shown.is_empty() || id == root || weight >= least) {
+                pending.push(row(id, RowKind::Rest(small.len(), weight), true));
+            }
+            pending.extend(
+                shown
+                    .iter()
+                    .rev()
+                    .enumerate()
+                    .map(|(from_end, &child)| row(child, RowKind::Item, from_end == 0 && small.is_empty())),
+            );
+        };
         expand(tree, &mut pending, root, 0, 0);
         while let Some((mut row, is_head)) = pending.pop() {
             if is_head {

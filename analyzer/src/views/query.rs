@@ -31,6 +31,10 @@ pub struct Query {
     pub call_sites: bool,
     /// Which frame of each path the timeline shows, counting from 1; the innermost, if it has fewer.
     pub depth: usize,
+    /// What to give statistics over.
+    pub stats: Option<Grouping>,
+    /// How the base, as a smaller run, should have scaled.
+    pub scaling: Option<Scaling>,
 }
 
 impl Default for Query {
@@ -43,6 +47,8 @@ impl Default for Query {
             derived: Vec::new(),
             call_sites: true,
             depth: usize::MAX,
+            stats: None,
+            scaling: None,
         }
     }
 }
@@ -108,6 +114,17 @@ pub enum Grouping {
     Thread,
     /// Each process's
     Process,
+    /// Each rank's, or input's
+    Rank,
+}
+
+/// What stays the same as a job gets more ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Scaling {
+    /// The whole problem
+    Strong,
+    /// Each rank's part of it
+    Weak,
 }
 
 /// A condition on samples, or on frames.

@@ -167,7 +167,7 @@ impl<'p> Scope<'p> {
     /// Where in its function's source an instance is.
     #[inline]
     pub fn location(&self, instance: InstanceId) -> Option<Location> {
-        self.frame(instance)?.location
+        self.frame(instance)?.location.map(|location| self.profile.matched(location))
     }
 
     /// The function that a label stands for, if any.
@@ -324,7 +324,9 @@ impl<'p> Scope<'p> {
             let frame = self
                 .frame(instance)
                 .filter(|frame| frame.link != Link::Loop && self.instance(instance).is_call)?;
-            Some(Bookmark { rank: self.instance(instance).rank, function: frame.function })
+            let matched =
+                self.profile.comparison.as_ref().map(|comparison| comparison.function(frame.function));
+            Some(Bookmark { rank: self.instance(instance).rank, function: matched.unwrap_or(frame.function) })
         })
     }
 

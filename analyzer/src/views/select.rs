@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use indexmap::IndexMap;
-
-use super::{Filter, Grouping, Pattern, Selection};
+use super::{Filter, Pattern, Selection};
 use crate::cct::{Bundle, NodeId, Site, Special, Thread, ThreadId};
 use crate::ids::Id;
 use crate::metrics::{Kind, MetricId};
@@ -31,22 +29,6 @@ impl Selection {
                 _ => true,
             })
         })
-    }
-
-    /// Those threads, in the groups whose paths are kept apart, with each group's name.
-    pub(super) fn groups(
-        &self,
-        profile: &Profile,
-        by: Option<Grouping>,
-    ) -> Vec<(Option<String>, Vec<ThreadId>)> {
-        let mut groups = IndexMap::<_, (_, Vec<_>)>::new();
-        for (id, thread) in self.threads(profile) {
-            let key = by.map(|by| if by == Grouping::Thread { id.index() } else { thread.pid as usize });
-            let name =
-                || by.map(|by| if by == Grouping::Thread { thread.label() } else { thread.process_label() });
-            groups.entry(key).or_insert_with(|| (name(), Vec::new())).1.push(id);
-        }
-        groups.into_values().collect()
     }
 
     /// The threads that were picked, if any were.
@@ -124,7 +106,7 @@ pub fn each_cost(
             bundle.metrics.iter().filter(|&(_, metric, _)| profile.metric(metric).kind == Kind::Property);
         properties.for_each(|(node, metric, value)| take(node, metric, value));
     }
-    let counter = profile.sample_counter();
+    let counter = profile.sample_counter_of(thread);
     for sample in bundle.samples_in(time) {
         take(sample.node, sample.metric, sample.weight);
         if let Some(counter) = counter {
@@ -137,21 +119,30 @@ pub fn each_cost(
             take(span.node, span.metric, part);
         }
     }
-    // Costs with no samples have no exact times. A thread's last moments are at its end, and the
-    // rest is spread over its life as the whole run's unsampled time is.
-    let life = &own.thread.life;
     for &(node, metric, value) in &bundle.unsampled {
-        let at_end = own.thread.pid != 0
-            && profile.cct.site(profile.cct.node(node).site) == Site::Special(Special::TooShort);
-        let by = |time: u64| match time {
-            _ if time >= life.end => value,
-            _ if at_end || time <= life.start => 0,
-            _ => (value as f64 * profile.unsampled_by(life, time)) as u64,
-        };
-        let before = |time| if time == 0 { 0 } else { by(time) };
-        let part = before(time.end).saturating_sub(before(time.start));
-        if part > 0 {
+        if let part @ 1.. = unsampled_part(profile, thread, node, value, time) {
             take(node, metric, part);
         }
     }
+}
+
+/// Costs with no samples have no exact times. A thread's last moments are at its end, and the
+/// rest is spread over its life as the whole run's unsampled time is.
+pub fn unsampled_part(
+    profile: &Profile,
+    thread: ThreadId,
+    node: NodeId,
+    value: u64,
+    time: &Range<u64>,
+) -> u64 {
+    let Thread { life, pid, .. } = &profile.bundle(thread).thread;
+    let at_end =
+        *pid != 0 && profile.cct.site(profile.cct.node(node).site) == Site::Special(Special::TooShort);
+    let before = |time: u64| match time {
+        0 => 0,
+        _ if time >= life.end => value,
+        _ if at_end || time <= life.start => 0,
+        _ => (value as f64 * profile.run_of(thread).unsampled_by(life, time)) as u64,
+    };
+    before(time.end).saturating_sub(before(time.start))
 }

@@ -10,9 +10,9 @@ use crate::cct::{Bundle, Sample, Site, Thread};
 use crate::export::Format;
 use crate::ids::{Id, Interner};
 use crate::metrics::{Metric, MetricId};
-use crate::profile::Profile;
+use crate::profile::{Merger, Profile, Run, RunId};
 use crate::sources::Sources;
-use crate::symbols::{Frame, Function, Link, Location, Origin, TextId};
+use crate::symbols::{Frame, Function, Link, Location, Origin, Symbols, TextId};
 
 pub const MS: u64 = 1_000_000;
 
@@ -27,9 +27,9 @@ pub type Script<'a> = (&'a str, u64, &'a [(&'a str, u64)]);
 /// Frames are separated by `/`. `+name` is inlined, `~name` is a part, `name@file` is static, and
 /// `name:7` is at line 7 of `app.c`. There is a sample for each millisecond, up to a thousand a path.
 pub fn threaded(threads: &[Script]) -> Profile {
-    let metric = Metric::cost;
-    let metrics = vec![metric("cpu-time", Unit::Nanoseconds), metric("samples", Unit::Count)];
-    let mut profile = Profile { metrics, ..Profile::default() };
+    let metric = |name, unit, grain| Metric { grain, ..Metric::cost(name, unit) };
+    let metrics = vec![metric("cpu-time", Unit::Nanoseconds, MS), metric("samples", Unit::Count, 1)];
+    let mut profile = Profile::of_run(Run::default(), metrics);
     let [module, file] = ["app", "/src/app.c"].map(|text| profile.symbols.add_text(text.to_owned()));
     let mut distinct = Interner::<TextId, &str>::default();
     let root = profile.cct.root(Site::ProgramStart);
@@ -68,6 +68,7 @@ pub fn threaded(threads: &[Script]) -> Profile {
             profile.quality.samples += milliseconds;
         }
         bundle.thread = Thread {
+            run: RunId::at(0),
             pid: 100,
             tid,
             name: name.to_owned(),
@@ -78,6 +79,7 @@ pub fn threaded(threads: &[Script]) -> Profile {
         profile.bundles.push(bundle);
     }
     profile.quality.total = profile.quality.samples * MS;
+    (profile.runs[0].info, profile.runs[0].quality) = (profile.info.clone(), profile.quality.clone());
     profile
 }
 
@@ -87,4 +89,33 @@ pub fn export(profile: &Profile, mut query: Query, format: Format) -> String {
     let view = View::new(Rc::new(Scope::new(profile, &query.selection)), query, &sources);
     format.write(&view, view.children(&view.root()), &mut out).unwrap();
     String::from_utf8(out).unwrap()
+}
+
+/// Merges and finishes profiles, and those of a base.
+pub fn merged(own: impl IntoIterator<Item = Profile>, base: impl IntoIterator<Item = Profile>) -> Profile {
+    let mut merger = Merger::default();
+    own.into_iter().for_each(|part| merger.add(part).unwrap());
+    merger.begin_base();
+    base.into_iter().for_each(|part| merger.add(part).unwrap());
+    merger.into_profile().finish(true).unwrap()
+}
+
+/// A profile's symbols, as if it had been built in another folder under another name.
+pub fn moved(profile: &Profile, folder: &str) -> Symbols {
+    let (old, mut new) = (&profile.symbols, Symbols::default());
+    for (site, _) in profile.cct.sites() {
+        let mut frames = old.frames(site).to_vec();
+        for frame in &mut frames {
+            let Function { name, scope, .. } = old.function(frame.function).clone();
+            let scope = scope.map(|scope| new.add_text(format!("{folder}{}:9", old.text(scope))));
+            let origin = Origin::User(new.add_text("app-old".to_owned()));
+            frame.function = new.add_function(Function { name, origin, scope });
+            frame
+                .location
+                .iter_mut()
+                .for_each(|at| at.file = new.add_text(format!("{folder}{}", old.text(at.file))));
+        }
+        new.set_frames(site, frames);
+    }
+    new
 }

@@ -120,7 +120,7 @@ fn unsampled_time_is_placed_where_the_counter_ran_ahead() {
         [crate::symbols::Frame { function, location: None, link: crate::symbols::Link::Called }],
     );
     profile.bundles[0].unsampled.push((node, MetricId::at(0), 100 * MS));
-    (profile.bundles[0].thread.life, profile.unsampled) =
+    (profile.bundles[0].thread.life, profile.runs[0].unsampled) =
         (0..200 * MS, vec![(100 * MS, 0), (200 * MS, 100 * MS)]);
     let total = |from, to| {
         Scope::new(&profile, &filtered(Filter::Time(from * MS..to * MS))).total(MetricId::at(0)) / MS

@@ -1,6 +1,7 @@
 //! How costs spread over processes and their threads.
 
 use super::{Cost, Grouping, Item, Scope};
+use crate::cct::ThreadId;
 use crate::ids::Id;
 
 /// Processes above their threads, each with its part of `item`'s costs, or else of the total.
@@ -22,20 +23,16 @@ pub fn spread(scope: &Scope, item: Option<&Item>) -> Item {
         cost.inclusive = cost.inclusive.wrapping_add(value * u64::from(mark & INSIDE != 0));
         cost.exclusive = cost.exclusive.wrapping_add(value * u64::from(mark & MEMBER != 0));
     });
-    let process = |(name, threads): (Option<String>, Vec<_>)| {
-        let thread = |&id: &crate::cct::ThreadId| {
-            Item::of_threads(
-                scope,
-                profile.bundles[id.index()].thread.label(),
-                vec![id],
-                &costs[id.index() * width..][..width],
-                Vec::new(),
-            )
-        };
-        let children = threads.iter().map(thread).collect();
-        Item::of_threads(scope, name.unwrap_or_default(), threads, &[], children)
+    let thread = |(name, threads): (String, Vec<ThreadId>)| {
+        let own: Vec<_> = threads.iter().map(|id| &costs[id.index() * width..][..width]).collect();
+        Item::of_threads(scope, name, threads, &own, Vec::new())
     };
-    let processes =
-        scope.selection.groups(profile, Some(Grouping::Process)).into_iter().map(process).collect();
+    let process = |(name, threads): (String, Vec<_>)| {
+        let children =
+            Grouping::Thread.split(profile, threads.iter().copied()).into_iter().map(thread).collect();
+        Item::of_threads(scope, name, threads, &[], children)
+    };
+    let selected = scope.selection.threads(profile).map(|(id, _)| id);
+    let processes = Grouping::Process.split(profile, selected).into_iter().map(process).collect();
     Item::of_threads(scope, "all".to_owned(), Vec::new(), &[], processes)
 }

@@ -61,13 +61,19 @@ fn at_depth(scope: &Scope, leaf: InstanceId, depth: usize) -> InstanceId {
 }
 
 impl Timeline {
-    /// Puts each thread in the lane that has been free the longest.
+    /// Puts each thread in the lane of its recording that has been free the longest. Ranks are in order.
     pub fn new(scope: &Scope) -> Self {
         let mut threads: Vec<_> =
             scope.selection.threads(scope.profile).filter(|(_, thread)| thread.pid != 0).collect();
-        threads.sort_by_key(|(_, thread)| thread.life.start);
-        let (mut lanes, mut free_from) = (Vec::<Vec<_>>::new(), BinaryHeap::new());
+        threads.sort_by_key(|&(id, thread)| {
+            let run = scope.profile.run_of(id);
+            (run.is_base, run.number, thread.run, thread.life.start)
+        });
+        let (mut lanes, mut free_from, mut run) = (Vec::<Vec<_>>::new(), BinaryHeap::new(), None);
         for (id, thread) in threads {
+            if run.replace(thread.run) != Some(thread.run) {
+                free_from.clear();
+            }
             let is_free = free_from.peek().is_some_and(|&Reverse((end, _))| end <= thread.life.start);
             let lane =
                 is_free.then(|| free_from.pop()).flatten().map_or(lanes.len(), |Reverse((_, lane))| lane);
@@ -98,8 +104,9 @@ impl Timeline {
         };
         let (samples, leaves) = (samples(thread), scope.leaves_of(thread));
         let leaf = |node| leaves(scope.selection.place(scope.profile.bundle(thread), node));
-        let shows =
-            |sample: &&Sample| scope.selection.data || sample.metric.index() == scope.profile.pacemaker;
+        let shows = |sample: &&Sample| {
+            scope.selection.data || sample.metric == scope.profile.run_of(thread).pacemaker
+        };
         let (waits, middle) =
             (costs(thread).map_or(&[][..], |costs| &costs.waits), time.start.midpoint(time.end));
         if let Some(wait) = waits
@@ -162,7 +169,7 @@ pub fn tree(scope: &Scope, depth: usize) -> Item {
             let frame = |(label, costs): (_, Vec<_>)| Item {
                 label: Some(label),
                 text: None,
-                ..Item::of_threads(scope, String::new(), Vec::new(), &costs, Vec::new())
+                ..Item::of_threads(scope, String::new(), Vec::new(), &[&costs], Vec::new())
             };
             (!frames.is_empty()).then(|| {
                 Item::of_threads(
@@ -175,7 +182,7 @@ pub fn tree(scope: &Scope, depth: usize) -> Item {
             })
         };
         let slices = (first..=last.min(first + SLICES)).filter_map(slice).collect();
-        Item::of_threads(scope, profile.bundles[thread.index()].thread.label(), vec![thread], &[], slices)
+        Item::of_threads(scope, profile.thread_label(thread), vec![thread], &[], slices)
     };
     let lane_item = |(lane, threads): (usize, Vec<ThreadId>)| {
         let mut children = Vec::new();
@@ -193,7 +200,13 @@ pub fn tree(scope: &Scope, depth: usize) -> Item {
             }));
             children.push(thread_item(thread));
         }
-        Item::of_threads(scope, format!("lane {}", lane + 1), threads, &[], children)
+        Item::of_threads(
+            scope,
+            profile.qualified(threads[0], format!("lane {}", lane + 1)),
+            threads,
+            &[],
+            children,
+        )
     };
     let in_no_lane =
         scope.selection.threads(profile).filter(|(_, thread)| thread.pid == 0).map(|(id, _)| thread_item(id));

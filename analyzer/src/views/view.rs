@@ -8,8 +8,10 @@ use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
 use super::item::{Member, Members, by_label, group};
-use super::{Cost, InstanceId, Item, LabelId, Query, Scope, ViewKind, shorten, threads, timeline};
+use super::stats::Spread;
+use super::{Aspect, Cost, InstanceId, Item, LabelId, Query, Scope, ViewKind, shorten, threads, timeline};
 use crate::ids::Id;
+use crate::metrics::MetricId;
 use crate::sources::Sources;
 use crate::symbols::{Origin, TextId};
 use crate::text::base_name;
@@ -28,17 +30,39 @@ pub struct View<'p> {
     pub(super) sources: &'p Sources,
     /// By function, the file that most of its sampled code is from.
     files: OnceCell<Vec<Option<TextId>>>,
+    pub(super) spread: Rc<OnceCell<Spread>>,
+    /// What the base's costs are multiplied by, to give those that are expected.
+    pub(super) growth: f64,
 }
 
 impl<'p> View<'p> {
     /// Arranges a scope.
     pub fn new(scope: Rc<Scope<'p>>, query: Query, sources: &'p Sources) -> Self {
-        Self { scope, query, sources, files: OnceCell::new() }
+        let growth = query.growth(scope.profile);
+        Self { scope, query, sources, files: OnceCell::new(), spread: Rc::default(), growth }
     }
 
-    /// An item's part of the total. Its children's weights add up to no more.
+    /// The query's metric. In a comparison the base's is added, so that what has vanished still has room.
+    #[inline]
+    fn weigh(&self, value: impl Fn(MetricId) -> u64) -> u64 {
+        let base = self.scope.profile.twin(self.query.metric).map(&value);
+        value(self.query.metric)
+            .saturating_add(base.map_or(0, |base| (self.growth * base as f64).ceil() as u64))
+    }
+
+    /// An item's part of the whole weight. Its children's weights add up to no more.
     pub fn weight(&self, item: &Item) -> u64 {
-        item.cost(self.query.metric).part(self.query.view.weighs_inclusively())
+        self.weigh(|metric| item.cost(metric).part(self.query.view.weighs_inclusively()))
+    }
+
+    /// Its weight with all that it calls.
+    pub fn inclusive_weight(&self, item: &Item) -> u64 {
+        self.weigh(|metric| item.cost(metric).inclusive)
+    }
+
+    /// The weight of the selection.
+    pub fn whole_weight(&self) -> u64 {
+        self.weigh(|metric| self.scope.total(metric))
     }
 
     /// The selection's total of the query's metric.
@@ -90,7 +114,8 @@ impl<'p> View<'p> {
             _ => Vec::new(),
         };
         children.iter_mut().for_each(|child| child.level = item.level + 1);
-        let in_own_order = self.query.view == ViewKind::Timeline
+        let in_own_order = (self.query.view == ViewKind::Timeline
+            && children.iter().any(|child| child.label.is_none()))
             || (matches!(self.query.view, ViewKind::Source | ViewKind::Assembly) && item.level == 1);
         if !in_own_order {
             self.sort(&mut children);
@@ -115,7 +140,8 @@ impl<'p> View<'p> {
     /// Those of an item's children that have any weight.
     pub fn weighty_children(&self, item: &Item) -> Vec<Item> {
         // Most of a function's instances only pass their cost on, and their callers need not be followed.
-        let bears = |member: &Member| self.scope.cost(member.costed, self.query.metric).exclusive > 0;
+        let bears =
+            |member: &Member| self.weigh(|metric| self.scope.cost(member.costed, metric).exclusive) > 0;
         let bearing = (self.query.view == ViewKind::BottomUp && item.level == 1).then(|| Item {
             members: Members::Listed(item.members(&self.scope).filter(bears).collect()),
             ..item.clone()
@@ -234,7 +260,8 @@ impl<'p> View<'p> {
             }
         }
         let key = |item: &Item| {
-            (self.value(item, column).unwrap_or(f64::NEG_INFINITY), item.cost(self.query.metric).inclusive)
+            let size = |value: f64| if column.aspect == Aspect::Delta { value.abs() } else { value };
+            (self.value(item, column).map_or(f64::NEG_INFINITY, size), self.inclusive_weight(item))
         };
         let mut order: Vec<_> = items.iter().map(key).zip(0..).collect();
         order.sort_by(|(first, a), (second, b)| {
@@ -269,7 +296,7 @@ impl<'p> View<'p> {
     pub fn representative(&self, item: &Item) -> Option<InstanceId> {
         let costliest = item
             .members(&self.scope)
-            .max_by_key(|member| self.scope.cost(member.costed, self.query.metric).inclusive);
+            .max_by_key(|member| self.weigh(|metric| self.scope.cost(member.costed, metric).inclusive));
         costliest.map(|member| member.shown).filter(|&instance| instance != Scope::ROOT)
     }
 

@@ -13,6 +13,8 @@ pub use write::TraceWriter;
 
 /// The first bytes of every trace.
 pub const MAGIC: [u8; 12] = *b"\x89CALLGROVE\r\n";
+/// Those of every packed profile.
+pub const PACK_MAGIC: [u8; 12] = *b"\x89CALLGROVP\r\n";
 /// The version that this release writes.
 pub const VERSION: u32 = 1;
 /// The most bytes that a chunk may hold, before or after compression.
@@ -35,7 +37,10 @@ impl Kind {
     /// The program's [calls](crate::calls).
     pub const CALLS: Self = Self(4);
 
-    /// False for a kind from a later release.
+    /// Records of a [packed profile](crate::pack).
+    pub const PACKED: Self = Self(16);
+
+    /// False for a kind that the traces of this release do not have.
     pub fn is_known(self) -> bool {
         (Self::STATE.0..=Self::CALLS.0).contains(&self.0)
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::{FILE_HEADER, Header, Kind, MAGIC, MARKER, VERSION};
+use super::{FILE_HEADER, Header, Kind, MAGIC, MARKER, PACK_MAGIC, VERSION};
 
 /// Why a file cannot be read as a trace at all.
 #[derive(Debug, thiserror::Error)]
@@ -65,6 +65,11 @@ impl Chunk {
         self.at..self.at + Header::SIZE as u64 + u64::from(self.header.stored)
     }
 
+    /// The size of its payload.
+    pub fn payload_size(&self) -> u64 {
+        self.header.raw.into()
+    }
+
     /// Describes this chunk as unusable.
     pub fn damaged(&self, cause: impl ToString) -> Damage {
         Damage { bytes: self.bytes(), cause: cause.to_string() }
@@ -76,6 +81,7 @@ impl Chunk {
 pub struct TraceFile {
     file: File,
     size: u64,
+    is_pack: bool,
     chunks: Vec<Chunk>,
     damage: Vec<Damage>,
 }
@@ -89,17 +95,30 @@ impl TraceFile {
         file.read_exact_at(present, 0)?;
         match present.split_first_chunk() {
             None if size == 0 => return Err(OpenError::Empty),
-            None if MAGIC.starts_with(present) => return Err(OpenError::CutHeader),
-            Some((&MAGIC, version)) => match version.try_into().map(u32::from_le_bytes) {
+            None if MAGIC.starts_with(present) || PACK_MAGIC.starts_with(present) => {
+                return Err(OpenError::CutHeader);
+            }
+            Some((&(MAGIC | PACK_MAGIC), version)) => match version.try_into().map(u32::from_le_bytes) {
                 Ok(VERSION) => {}
                 Ok(other) => return Err(OpenError::Version(other)),
                 Err(_) => return Err(OpenError::CutHeader),
             },
             _ => return Err(OpenError::NotATrace),
         }
-        let mut trace = Self { file, size, chunks: Vec::new(), damage: Vec::new() };
+        let mut trace = Self {
+            file,
+            size,
+            is_pack: header.starts_with(&PACK_MAGIC),
+            chunks: Vec::new(),
+            damage: Vec::new(),
+        };
         trace.list_chunks()?;
         Ok(trace)
+    }
+
+    /// Whether it is a packed profile, and no trace.
+    pub fn is_pack(&self) -> bool {
+        self.is_pack
     }
 
     /// The file's size when it was opened.

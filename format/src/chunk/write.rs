@@ -17,9 +17,13 @@ pub struct TraceWriter<W> {
 
 impl<W: Write> TraceWriter<W> {
     /// Writes the file's header.
-    pub fn new(mut out: W) -> io::Result<Self> {
-        out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
-        let compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
+    pub fn new(out: W) -> io::Result<Self> {
+        Self::begin(out, MAGIC, COMPRESSION_LEVEL)
+    }
+
+    pub(crate) fn begin(mut out: W, magic: [u8; 12], level: i32) -> io::Result<Self> {
+        out.write_all(&[&magic[..], &VERSION.to_le_bytes()].concat())?;
+        let compressor = zstd::bulk::Compressor::new(level)?;
         Ok(Self { out, compressor, buffer: Vec::new(), sequence: 0, written: FILE_HEADER as u64 })
     }
 

@@ -7,7 +7,7 @@ mod sample;
 #[cfg(test)]
 mod tests;
 
-pub use sample::{Abi, RawSample};
+pub use sample::{Abi, Mode, RawSample};
 
 use crate::record::Task;
 use crate::wire::Malformed;
@@ -33,6 +33,7 @@ pub mod sample_type {
     pub const IDENTIFIER: u64 = 1 << 16;
 }
 
+const MMAP: u32 = 1;
 const LOST: u32 = 2;
 const COMM: u32 = 3;
 const EXIT: u32 = 4;
@@ -42,34 +43,50 @@ const FORK: u32 = 7;
 const READ: u32 = 8;
 const SAMPLE: u32 = 9;
 const MMAP2: u32 = 10;
+const LOST_SAMPLES: u32 = 13;
 const SWITCH: u32 = 14;
 
+const MISC_MMAP_DATA: u16 = 1 << 13;
 const MISC_COMM_EXEC: u16 = 1 << 13;
 const MISC_SWITCH_OUT: u16 = 1 << 13;
 const MISC_SWITCH_PREEMPTED: u16 = 1 << 14;
 const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 
-/// The parts of an event's attributes that shape its records. `sample_id_all` must be set.
+/// The parts of an event's attributes that shape its records.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Layout {
     /// Which fields a sample has.
     pub sample_type: u64,
     /// Which user registers a sample has.
     pub register_mask: u64,
+    /// Which fields a sample's counts have.
+    pub read_format: u64,
+    /// What its branch stack has.
+    pub branch_sample_type: u64,
+    /// Whether `sample_id_all` is unset, so that only samples have times and ids.
+    pub lacks_trailer: bool,
 }
 
 /// The first word of every record.
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    kind: u32,
-    misc: u16,
-    size: u16,
+    /// What kind of record it is.
+    pub kind: u32,
+    /// Flags, which depend on the kind.
+    pub misc: u16,
+    /// The record's length in bytes, this word included.
+    pub size: u16,
 }
 
 impl Header {
     /// Splits the word into its fields.
     pub fn parse(word: u64) -> Self {
         Self { kind: word as u32, misc: (word >> 32) as u16, size: (word >> 48) as u16 }
+    }
+
+    /// Whether the record is a sample.
+    pub fn is_sample(self) -> bool {
+        self.kind == SAMPLE
     }
 
     /// The record's length in words, this one included; `None` if no record can have that size.
@@ -137,6 +154,8 @@ pub enum Body<'a> {
     Switch { task: Task, to: Activity },
     /// The ring had no room for `count` records.
     Lost { count: u64 },
+    /// `count` samples were dropped, for that reason or another.
+    LostSamples { count: u64 },
     /// The copy `stream` of an event was suspended (`on`) or resumed.
     Throttle { stream: u64, on: bool },
     /// A kind that Callgrove has no use for.
@@ -155,7 +174,13 @@ pub struct KernelRecord<'a> {
 }
 
 impl Layout {
-    fn has(&self, field: u64) -> bool {
+    /// Records that have these fields, and none that varies in length.
+    pub const fn of(sample_type: u64) -> Self {
+        Self { sample_type, register_mask: 0, read_format: 0, branch_sample_type: 0, lacks_trailer: false }
+    }
+
+    /// Whether samples have any of these fields.
+    pub fn has(&self, field: u64) -> bool {
         self.sample_type & field != 0
     }
 
@@ -167,7 +192,8 @@ impl Layout {
     /// The words that end every record other than a sample.
     fn trailer<'a>(&self, record: &'a [u64]) -> Option<(&'a [u64], &'a [u64])> {
         use sample_type::*;
-        let length = self.count(TID | TIME | ID | STREAM_ID | CPU | IDENTIFIER);
+        let length =
+            if self.lacks_trailer { 0 } else { self.count(TID | TIME | ID | STREAM_ID | CPU | IDENTIFIER) };
         record.split_at_checked(record.len().checked_sub(length)?)
     }
 
@@ -175,6 +201,19 @@ impl Layout {
     pub fn identifier(record: &[u64]) -> Option<u64> {
         let (&header, rest) = record.split_first()?;
         if Header::parse(header).kind == SAMPLE { rest.first() } else { rest.last() }.copied()
+    }
+
+    /// The same where the layout has it in either of its places. The events of one file agree on that.
+    pub fn id(&self, record: &[u64]) -> Option<u64> {
+        use sample_type::*;
+        let (&header, rest) = record.split_first()?;
+        match Header::parse(header).kind {
+            SAMPLE if self.has(IDENTIFIER) => rest.first(),
+            SAMPLE => rest.get(self.count(IP | TID | TIME | ADDR)).filter(|_| self.has(ID)),
+            _ if self.has(IDENTIFIER) => self.trailer(rest)?.1.last(),
+            _ => self.trailer(rest)?.1.get(self.count(TID | TIME)).filter(|_| self.has(ID)),
+        }
+        .copied()
     }
 
     /// A record's time, without parsing the rest.
@@ -192,12 +231,12 @@ impl Layout {
         let (&header, rest) = record.split_first().ok_or(Malformed::Record)?;
         let Header { kind, misc, .. } = Header::parse(header);
         if kind == SAMPLE {
-            return self.parse_sample(Fields(rest));
+            return self.parse_sample(Fields(rest), misc);
         }
         let (fields, trailer) = self.trailer(rest).ok_or(Malformed::Record)?;
         let mut fields = Fields(fields);
         let body = match kind {
-            MMAP2 => Body::Mapping(parse_mapping(fields, misc)?),
+            MMAP | MMAP2 => Body::Mapping(parse_mapping(fields, kind, misc)?),
             COMM => {
                 Body::Name { task: fields.task()?, name: fields.text(), exec: misc & MISC_COMM_EXEC != 0 }
             }
@@ -216,6 +255,7 @@ impl Layout {
                 Body::Switch { task: Fields(trailer).task()?, to }
             }
             LOST => Body::Lost { count: fields.words(2)?[1] },
+            LOST_SAMPLES => Body::LostSamples { count: fields.word()? },
             THROTTLE | UNTHROTTLE => Body::Throttle { stream: fields.words(3)?[2], on: kind == THROTTLE },
             _ => Body::Other,
         };
@@ -224,9 +264,13 @@ impl Layout {
     }
 }
 
-fn parse_mapping(mut fields: Fields<'_>, misc: u16) -> Result<RawMapping<'_>, Malformed> {
+fn parse_mapping(mut fields: Fields<'_>, kind: u32, misc: u16) -> Result<RawMapping<'_>, Malformed> {
     const PROT_EXEC: u32 = 4;
     let (task, start, length, offset) = (fields.task()?, fields.word()?, fields.word()?, fields.word()?);
+    if kind == MMAP {
+        let (file, executable) = (MappedFile::Inode(0), misc & MISC_MMAP_DATA == 0);
+        return Ok(RawMapping { task, start, length, offset, file, executable, path: fields.text() });
+    }
     let identity = fields.words(3)?;
     let file = if misc & MISC_MMAP_BUILD_ID == 0 {
         MappedFile::Inode(identity[1])

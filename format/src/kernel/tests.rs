@@ -6,8 +6,8 @@ use crate::record::Task;
 const TASK: Task = Task { pid: 10, tid: 11 };
 const TASK_WORD: u64 = 11 << 32 | 10;
 const LAYOUT: Layout = Layout {
-    sample_type: IDENTIFIER | TID | TIME | CALLCHAIN | REGS_USER | STACK_USER,
     register_mask: Arch::X86_64.perf_register_mask(),
+    ..Layout::of(IDENTIFIER | TID | TIME | CALLCHAIN | REGS_USER | STACK_USER)
 };
 
 fn record(kind: u32, misc: u16, fields: &[&[u64]]) -> Vec<u64> {
@@ -34,6 +34,19 @@ fn a_sample_keeps_only_the_stack_that_was_copied() {
     let (pc, general) = sample.user_registers(Arch::X86_64);
     // The kernel's order is ax, bx, cx, dx, si, di, bp, sp, ip, r8; DWARF's is ax, dx, cx, bx.
     assert_eq!((pc, &general[..9]), (108, &[100, 103, 102, 101, 104, 105, 106, 107, 109][..]));
+}
+
+#[test]
+fn fields_of_varying_length_lead_to_the_same_stack() {
+    // A group with one time, ids and losses; a branch stack of calls with a hardware index.
+    let fields = TID | READ | RAW | BRANCH_STACK | STACK_USER;
+    let layout = Layout { read_format: 0b11101, branch_sample_type: 1 << 11 | 1 << 17, ..Layout::of(fields) };
+    let (counts, raw, branches) = ([2, 999, 50, 7, 0, 60, 8, 0], [12, 0], [1, 999, 0xa, 0xb, 0]);
+    let words = record(9, 2, &[&[TASK_WORD], &counts, &raw, &branches, &[8, 42, 8]]);
+    let Body::Sample(sample) = layout.parse(&words).unwrap().body else { panic!("not a sample") };
+    assert_eq!(layout.counts(&sample).collect::<Vec<_>>(), [(7, 50), (8, 60)]);
+    assert_eq!((sample.calls, sample.stack), (&[[0xa, 0xb, 0]][..], &[42][..]));
+    assert!((0..words.len()).all(|length| layout.parse(&words[..length]).is_err()));
 }
 
 #[test]

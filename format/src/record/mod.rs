@@ -6,6 +6,7 @@
 mod sources;
 
 use bincode::{Decode, Encode};
+use serde::{Deserialize, Serialize};
 pub use sources::{AgentImage, Method, OffCpu, Pause, Share, Trigger, Unentered, Waited};
 
 use crate::address::{Address, FileOffset};
@@ -78,6 +79,7 @@ records! {
     22 => OffCpu,
     23 => AgentImage,
     24 => Unentered,
+    25 => Rank,
 }
 
 /// What was recorded, where and how. It is repeated, so that one damaged chunk cannot take it.
@@ -109,6 +111,15 @@ pub struct Run {
     pub cache: Vec<u8>,
 }
 
+/// The run's place in a parallel job. It is repeated with [`Run`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
+pub struct Rank {
+    /// Its number, from 0.
+    pub rank: u32,
+    /// How many the job has, if the launcher says.
+    pub size: Option<u32>,
+}
+
 /// Something that triggers samples.
 #[derive(Clone, Debug, PartialEq, Encode, Decode)]
 pub struct Event {
@@ -125,7 +136,7 @@ pub struct Event {
 }
 
 /// The base unit of a quantity.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub enum Unit {
     /// Occurrences.
     Count,

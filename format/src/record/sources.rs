@@ -1,6 +1,7 @@
 //! The records that only some sample sources write.
 
 use bincode::{Decode, Encode};
+use serde::{Deserialize, Serialize};
 
 use super::Task;
 
@@ -16,7 +17,7 @@ pub struct Method {
 }
 
 /// What triggers an event's samples.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Encode, Decode, Serialize, Deserialize)]
 pub enum Trigger {
     /// A perf event, after each period.
     #[default]

@@ -49,6 +49,8 @@ impl Decoder {
         let words = image.words();
         // Tracks real changes, since the encoder stores short unchanged runs again.
         let mut changed_below = if shared.end < length { length } else { shared.start };
+        words[..shared.start].fill(0);
+        words[shared.end..].fill(0);
         let mut next = 0;
         loop {
             let token = take_varint(input)?;
@@ -60,7 +62,9 @@ impl Decoder {
             {
                 changed_below = changed_below.max(next + last + 1);
             }
-            gap.fill(0);
+            if next < shared.end && at > shared.start {
+                gap.fill(0);
+            }
             next = match control {
                 Some(END) => break,
                 Some(count) => {
@@ -93,13 +97,20 @@ struct Values {
 
 impl Values {
     /// Reads the operand of `token`, whose value was found at address `origin`.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, token: u64, origin: u64, input: &mut &[u8]) -> Result<u64, Malformed> {
         let operand = take_varint(input)?;
-        match token & 3 {
-            RELATIVE => Ok(origin.wrapping_add(operand.wrapping_mul(8))),
-            KNOWN => self.dictionary.get(operand as usize).copied().ok_or(Malformed::Stack),
-            CONTROL => Err(Malformed::Stack),
+        let known =
+            self.dictionary.get(std::hint::select_unpredictable(token & 3 == KNOWN, operand as usize, 0));
+        match (token & 3, known) {
+            // Which of the two comes next cannot be predicted, so both are worked out.
+            (RELATIVE | KNOWN, Some(&known)) => Ok(std::hint::select_unpredictable(
+                token & 3 == KNOWN,
+                known,
+                origin.wrapping_add(operand.wrapping_mul(8)),
+            )),
+            (RELATIVE, None) => Ok(origin.wrapping_add(operand.wrapping_mul(8))),
+            (KNOWN | CONTROL, _) => Err(Malformed::Stack),
             _ => {
                 let value = apply_step(self.dictionary.last().copied().unwrap_or(0), operand);
                 self.dictionary.push(value);

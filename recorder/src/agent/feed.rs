@@ -44,13 +44,12 @@ fn sample_of(task: Task, weight: u64, words: &[u64]) -> Option<RawSample<'_>> {
     let (registers, stack) = words.split_at_checked(register_mask.count_ones() as usize)?;
     Some(RawSample {
         task,
-        address: None,
         period: Some(weight),
-        callchain: &[],
         abi: Abi::Native,
         registers,
         register_mask,
         stack,
+        ..RawSample::default()
     })
 }
 

@@ -13,7 +13,6 @@ use callgrove_format::record::{AgentImage, Vdso};
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use follower::Follower;
 pub use jit::JitFile;
-use kallsyms::KernelSymbols;
 use store::Store;
 
 use crate::machine::Clock;
@@ -104,12 +103,12 @@ fn work(cache: &Cache, queue: &Receiver<Job>, chunks: ChunkSender) -> Option<Str
     for job in queue {
         match job {
             Job::Binary(Wanted::Vdso) => {
-                outbox.extend(crate::machine::vdso_image().map(|image| Vdso { image }))
+                outbox.extend(callgrove_format::vdso::image().map(|image| Vdso { image }))
             }
             Job::Binary(Wanted::Agent) => outbox.extend([AgentImage { image: crate::agent::IMAGE.to_vec() }]),
             Job::Binary(Wanted::File(found)) => outbox.extend(store.keep(found)),
             Job::KernelAddresses(addresses) => {
-                let symbols = kernel.get_or_insert_with(|| KernelSymbols::load(cache));
+                let symbols = kernel.get_or_insert_with(|| kallsyms::load(cache));
                 outbox.extend(addresses.into_iter().filter_map(|address| symbols.first_use(address)));
             }
         }

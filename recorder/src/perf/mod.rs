@@ -77,6 +77,7 @@ impl Perf {
                 order,
                 requests: requests.to_vec(),
                 owners: self.rings.owners(),
+                windows: self.rings.windows.clone(),
                 start_on_exec: self.start_on_exec,
             };
             match self.annexes[self.annexes.len() - 1].run(|held| job.run(held)) {

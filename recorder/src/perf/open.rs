@@ -6,6 +6,7 @@ use std::os::fd::RawFd;
 use callgrove_format::kernel::Layout;
 use perf_event::events::Software;
 use perf_event::{Builder, Clock, Counter, ReadFormat, SampleFlag};
+use rustc_hash::FxHashMap;
 
 use super::doubles::Origin;
 use super::rings::{Channel, Writer};
@@ -83,8 +84,11 @@ impl Request {
     }
 
     /// Opens it with what newer kernels offer for its role, or else without.
-    fn open(&self, root: Root, cpu: usize, start_on_exec: bool) -> io::Result<Counter> {
+    fn open(&self, root: Root, cpu: usize, window: u32, start_on_exec: bool) -> io::Result<Counter> {
         let mut event = self.builder.clone();
+        if matches!(self.role, Role::Sampler | Role::SharedSampler) {
+            event.sample_stack_user(window);
+        }
         stamp(&mut event).one_cpu(cpu).inherit(root != Root::Machine && self.role != Role::Anchor);
         match root {
             Root::Launcher => {
@@ -122,7 +126,7 @@ pub(super) fn stamp<'a, 'b>(event: &'a mut Builder<'b>) -> &'a mut Builder<'b> {
 pub(super) fn layout_of(event: &Builder) -> Layout {
     let mut event = event.clone();
     let attributes = stamp(&mut event).attrs();
-    Layout { sample_type: attributes.sample_type, register_mask: attributes.sample_regs_user }
+    Layout { register_mask: attributes.sample_regs_user, ..Layout::of(attributes.sample_type) }
 }
 
 pub(super) struct Opened {
@@ -138,6 +142,8 @@ pub(super) struct Job {
     pub requests: Vec<Request>,
     /// The descriptor that owns each ring.
     pub owners: Vec<(Channel, RawFd)>,
+    /// By CPU, the bytes of stack to copy.
+    pub windows: FxHashMap<usize, u32>,
     pub start_on_exec: bool,
 }
 
@@ -152,7 +158,7 @@ impl Job {
                 .iter()
                 .filter(|request| request.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu)))
             {
-                let counter = request.open(self.root, cpu, self.start_on_exec)?;
+                let counter = request.open(self.root, cpu, self.windows[&cpu], self.start_on_exec)?;
                 let origin = Origin { root: self.order, cpu, event: request.event };
                 if let Some(&(_, owner)) =
                     of_cpu.iter().find(|(channel, _)| Some(*channel) == request.channel(cpu))

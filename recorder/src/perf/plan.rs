@@ -44,7 +44,7 @@ pub struct Plan {
 
 impl Plan {
     /// Every plan that fits in `budget`, best first.
-    pub fn candidates(
+    fn candidates(
         budget: Option<usize>,
         cpus: usize,
         page: usize,
@@ -59,18 +59,44 @@ impl Plan {
         };
         halves(largest).filter_map(move |samples| {
             let least = (samples / 32).min(64 << 10);
-            let mut options =
+            let options =
                 halves((samples / 4).clamp(page, LARGEST_TASK_RING)).take_while(|&tasks| tasks >= least);
             let counts = |tasks: usize| (tasks / 2).max(page);
             let switches = |tasks: usize| if demand.switches { tasks } else { 0 };
-            let pages = 3 + usize::from(demand.switches);
-            let tasks = options.find(|&tasks| {
-                cpus * (samples + tasks + counts(tasks) + switches(tasks) + pages * page) <= budget
-            })?;
             let held = LEAST_SAMPLES.max((LEAST_SPAN / period) as usize);
             let window = (samples / held).clamp(SMALLEST_WINDOW, FULL_WINDOW as usize) as u32 & !7;
-            Some(Self { samples, tasks, counts: counts(tasks), switches: switches(tasks), window })
+            let with =
+                |tasks| Self { samples, tasks, counts: counts(tasks), switches: switches(tasks), window };
+            options.map(with).find(|plan| cpus * plan.size(page) <= budget)
         })
+    }
+
+    /// The same for a rank that is bound to `own` CPUs, each with a plan for the `others`. The program may
+    /// yet move to those, so they have rings too, but small ones if memory is short.
+    pub fn split_candidates(
+        budget: Option<usize>,
+        [own, others]: [usize; 2],
+        page: usize,
+        demand: Demand,
+    ) -> impl Iterator<Item = [Self; 2]> {
+        let budget = budget.unwrap_or(usize::MAX).min(LARGEST_TOTAL);
+        let within = move |budget, cpus| Self::candidates(Some(budget), cpus, page, demand);
+        let ideal = within(budget, own).next().map(|plan| plan.samples);
+        let even =
+            within(budget, own + others).take_while(move |plan| others == 0 || Some(plan.samples) == ideal);
+        let smallest = within(usize::MAX, 1).last().map_or(0, |plan| plan.size(page));
+        let own_plans = within(budget.saturating_sub(others * smallest), own).filter(move |_| others > 0);
+        let uneven = own_plans.filter_map(move |plan| {
+            let mut elsewhere = within(budget - own * plan.size(page), others);
+            Some([plan, elsewhere.find(|other| other.samples <= (plan.samples / 8).max(page))?])
+        });
+        even.map(|plan| [plan; 2]).chain(uneven)
+    }
+
+    /// The locked memory for one CPU.
+    fn size(&self, page: usize) -> usize {
+        let rings = [self.samples, self.tasks, self.counts, self.switches];
+        rings.into_iter().filter(|&size| size > 0).map(|size| size + page).sum()
     }
 }
 
@@ -101,6 +127,14 @@ mod tests {
     fn short_memory_shrinks_the_window_to_keep_32_samples() {
         assert_eq!(best(8192 * KIB, 64), (512 * KIB, 16 << 10));
         assert_eq!(best(64 * KIB, 64), (256 * KIB, 8 << 10));
+    }
+
+    #[test]
+    fn a_bound_rank_of_a_full_node_keeps_full_stacks_on_its_own_cpu() {
+        let (budget, demand) = (8192 * KIB, Demand { rate: 1000, switches: false });
+        let plans: Vec<_> = Plan::split_candidates(Some(budget), [1, 127], 4096, demand).collect();
+        assert_eq!(plans[0][0].window, FULL_WINDOW);
+        assert!(plans.iter().all(|[own, other]| own.size(4096) + 127 * other.size(4096) <= budget));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use callgrove_format::kernel::sample_type::{IDENTIFIER, TID, TIME};
 use callgrove_format::kernel::{Body, KernelRecord, Layout};
 use perf_event::Builder;
@@ -23,7 +23,7 @@ use crate::machine::Machine;
 use crate::source::EventIndex;
 
 /// The fields that every event's records have, in the same places.
-const STAMP: Layout = Layout { sample_type: IDENTIFIER | TID | TIME, register_mask: 0 };
+const STAMP: Layout = Layout::of(IDENTIFIER | TID | TIME);
 
 /// What a ring carries, and for which CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +63,8 @@ pub(super) struct Slot {
 /// The rings that events send their records to.
 pub struct Rings {
     plan: Plan,
+    /// By CPU, the largest stack copy that its ring has room for.
+    pub(super) windows: FxHashMap<usize, u32>,
     slots: Vec<Slot>,
     writers: FxHashMap<u64, Writer>,
     pub(crate) doubles: Doubles,
@@ -73,10 +75,14 @@ pub struct Rings {
 impl Rings {
     /// Maps the largest rings that the kernel grants.
     pub(super) fn map(machine: &Machine, demand: Demand) -> Result<Self> {
-        for plan in Plan::candidates(machine.lockable_memory(), machine.cpus.len(), machine.page_size, demand)
-        {
-            match map_slots(machine, plan) {
-                Ok(slots) => return Ok(Self::new(plan, slots)),
+        let others = machine.other_ranks_cpus();
+        for plans in candidates(machine, others.len(), demand) {
+            let by_cpu = || machine.cpus.iter().map(|cpu| (*cpu, plans[usize::from(others.contains(cpu))]));
+            match map_slots(by_cpu(), machine.page_size) {
+                Ok(slots) => {
+                    let windows = by_cpu().map(|(cpu, plan)| (cpu, plan.window)).collect();
+                    return Ok(Self { windows, ..Self::new(plans[0], slots) });
+                }
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM)) => {}
                 Err(error) => bail!(open_failure(&error)),
             }
@@ -89,9 +95,19 @@ impl Rings {
         ))
     }
 
+    /// Fails if the ranks of a node are so many that the smallest rings exceed each one's share.
+    pub(crate) fn check_memory(machine: &Machine) -> Result<()> {
+        let Some(ranks @ 2..) = machine.placement.map(|placement| placement.local) else { return Ok(()) };
+        ensure!(
+            candidates(machine, machine.other_ranks_cpus().len(), Demand::default()).next().is_some(),
+            "this node has too little locked memory for the perf events of {ranks} ranks; raise `ulimit -l`"
+        );
+        Ok(())
+    }
+
     pub(super) fn new(plan: Plan, slots: Vec<Slot>) -> Self {
-        let (writers, doubles, queue, scratch) = Default::default();
-        Self { plan, slots, writers, doubles, queue, scratch }
+        let (windows, writers, doubles, queue, scratch) = Default::default();
+        Self { plan, windows, slots, writers, doubles, queue, scratch }
     }
 
     pub(crate) fn plan(&self) -> Plan {
@@ -168,9 +184,18 @@ impl Rings {
     }
 }
 
+fn candidates(machine: &Machine, others: usize, demand: Demand) -> impl Iterator<Item = [Plan; 2]> {
+    Plan::split_candidates(
+        machine.lockable_memory(),
+        [machine.cpus.len() - others, others],
+        machine.page_size,
+        demand,
+    )
+}
+
 /// Each ring belongs to an event that never writes.
-fn map_slots(machine: &Machine, plan: Plan) -> io::Result<Vec<Slot>> {
-    let wanted = machine.cpus.iter().flat_map(|&cpu| {
+fn map_slots(plans: impl Iterator<Item = (usize, Plan)>, page: usize) -> io::Result<Vec<Slot>> {
+    let wanted = plans.flat_map(|(cpu, plan)| {
         [
             (Channel::Tasks(cpu), plan.tasks),
             (Channel::Samples(cpu), plan.samples),
@@ -183,7 +208,7 @@ fn map_slots(machine: &Machine, plan: Plan) -> io::Result<Vec<Slot>> {
             .one_cpu(channel.cpu())
             .wakeup_watermark(size / 4)
             .build()?;
-        let ring = Ring::map(&owner, size, machine.page_size)?;
+        let ring = Ring::map(&owner, size, page)?;
         Ok(Slot { channel, owner: crate::sys::into_descriptor(owner), ring })
     };
     wanted.filter(|&(_, size)| size > 0).map(slot).collect()

@@ -61,23 +61,21 @@ impl Sampled {
         &mut self.0.builder
     }
 
-    /// The sampler, with stack copies of `window` bytes, and `counted` beside it if there is one.
-    pub fn with_counter(&self, window: u32, counted: Option<Builder<'static>>) -> Vec<Request> {
-        let mut sampler = self.0.clone();
-        sampler.builder.sample_stack_user(window);
+    /// The sampler, and `counted` beside it if there is one.
+    pub fn with_counter(&self, counted: Option<Builder<'static>>) -> Vec<Request> {
         let counter = counted.map(|mut builder| {
             builder.inherit_stat(true);
             Request { builder, role: Role::Counter, ..self.0.clone() }
         });
-        counter.into_iter().chain([sampler]).collect()
+        counter.into_iter().chain([self.0.clone()]).collect()
     }
 
     /// The sampler as its own counter, as hardware has too few for two, and a stopwatch beside it.
-    pub fn with_stopwatch(&self, window: u32) -> Vec<Request> {
+    pub fn with_stopwatch(&self) -> Vec<Request> {
         let mut sampler = Request { role: Role::SharedSampler, ..self.0.clone() };
         let mut stopwatch =
             Request { cpus: sampler.cpus.clone(), ..Request::dummy(Role::Stopwatch, sampler.event) };
-        sampler.builder.sample_stack_user(window).read_format(ReadFormat::TOTAL_TIME_RUNNING);
+        sampler.builder.read_format(ReadFormat::TOTAL_TIME_RUNNING);
         stopwatch.builder.read_format(ReadFormat::TOTAL_TIME_RUNNING);
         vec![stopwatch, sampler]
     }

@@ -17,6 +17,7 @@ use crate::cli::{OWN_FAILURE, Options};
 use crate::keep::Cache;
 use crate::machine::{Clock, Machine};
 use crate::output::Output;
+use crate::rank::output_path;
 use crate::report::{self, say};
 use crate::source::{Domain, Instruments, Registry, Sampler, Setup};
 use crate::sys::launch::Inheritance;
@@ -27,23 +28,27 @@ use crate::{agent, perf};
 
 /// Records, and returns the status to exit with. An error means that the command never started.
 pub fn record(options: &Options, inheritance: &Inheritance) -> Result<u8> {
-    let (machine, target) = (Machine::probe()?, options.target()?);
+    let (mut machine, target) = (Machine::probe()?, options.target()?);
+    let rank = machine.placement.map(|placement| placement.rank);
+    // Only a command runs where the launcher has put `rec`.
+    machine.placement.take_if(|_| target != Target::Command);
     let (by_agent, refusal) = choose_sampler(&machine, &target, options.sampler)?;
     let setup = Setup { machine: &machine, target: &target, frequency: options.frequency, by_agent };
     let mut sources = Registry::new(setup, &options.events)?;
     let cache = Cache::new(Invoker::find(), options.store_size.as_u64());
-    let path = &options.output;
+    let path = &output_path(options.output.as_deref(), rank);
     let cannot_write = || format!("cannot write a trace to {}", path.display());
     let with_next_step = |error| anyhow!("{}: {error}; choose another place with -o", cannot_write());
     let (output, file) = Output::create(path, cache.owner.as_ref()).map_err(with_next_step)?;
     // Opening a pipe waits for its reader, so until here a signal ends `rec` as it would any program.
     let signals = Signals::take_over().context("cannot set up signal handling")?;
     let mut instruments = Instruments::new(&machine, &sources.needs, &cache, options.starts_paused())?;
-    sources.init(&mut instruments);
+    sources.init();
     attach::open_events(&machine, &target, &mut sources, &mut instruments)?;
     let run = describe(options, setup, &sources, &instruments, &cache);
+    let methods = sources.methods.iter().map(|&method| method.into());
     let preamble: Vec<Record> =
-        [run.clone().into()].into_iter().chain(sources.methods.iter().map(|&method| method.into())).collect();
+        [run.clone().into()].into_iter().chain(methods).chain(rank.map(Record::from)).collect();
     let trace = begin_trace(file, &preamble).map_err(with_next_step)?;
     if let Some((_, period)) = sources.needs.agent.and_then(|duties| duties.timers) {
         report::agent_in_use(refusal, period.max(Clock::tick()), options.frequency);
@@ -78,7 +83,7 @@ pub fn record(options: &Options, inheritance: &Inheritance) -> Result<u8> {
     let mut wait = || child.as_mut().map(|child| child.wait().map(|ended| ended.status)).transpose();
     match recorded {
         Ok(outcome) => {
-            report::finished(&run, &outcome.tallies, outcome.size, &path);
+            report::finished(&run, &outcome.tallies, outcome.size, &path, rank);
             let status = wait()?;
             drop(outcome.instruments);
             Ok(status.unwrap_or(0))
@@ -97,8 +102,9 @@ fn choose_sampler(
     target: &Target,
     sampler: Sampler,
 ) -> Result<(bool, Option<anyhow::Error>)> {
-    let refusal =
-        (sampler != Sampler::Agent).then(|| perf::check_access(machine, Domain::User).err()).flatten();
+    let check =
+        || perf::check_access(machine, Domain::User).and_then(|()| perf::Rings::check_memory(machine));
+    let refusal = (sampler != Sampler::Agent).then(check).and_then(Result::err);
     match (sampler, refusal) {
         (Sampler::Agent, _) if *target != Target::Command => {
             bail!(

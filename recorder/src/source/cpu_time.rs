@@ -76,11 +76,8 @@ impl SampleSource for CpuTime {
         Ok(Some((event, method)))
     }
 
-    fn init(&mut self, instruments: &mut Instruments) {
-        let requests = self
-            .sampled
-            .iter()
-            .flat_map(|sampled| sampled.with_counter(instruments.window(), self.counted.clone()));
+    fn init(&mut self) {
+        let requests = self.sampled.iter().flat_map(|sampled| sampled.with_counter(self.counted.clone()));
         self.perf.requests = requests.collect();
     }
 

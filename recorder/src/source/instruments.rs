@@ -39,11 +39,6 @@ impl Instruments {
         Ok(Self { perf, agent: agent.transpose()? })
     }
 
-    /// The most bytes of stack that the kernel copies for a sample.
-    pub fn window(&self) -> u32 {
-        self.perf.as_ref().map_or(0, |perf| perf.rings.plan().window)
-    }
-
     /// Hands every record up to the time `until` to the drain, oldest first, and returns how many there were.
     pub(crate) fn drain(&mut self, until: u64, drain: &mut Drain) -> usize {
         let mut taken = 0;

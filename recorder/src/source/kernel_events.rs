@@ -123,10 +123,10 @@ impl SampleSource for KernelEvents {
         Ok(Some((event, Method { event: index, trigger, precision })))
     }
 
-    fn init(&mut self, instruments: &mut Instruments) {
+    fn init(&mut self) {
         let requests = self.chosen.iter().flat_map(|(sampled, beside)| match beside {
-            Beside::Counter(counted) => sampled.with_counter(instruments.window(), counted.clone()),
-            Beside::Stopwatch => sampled.with_stopwatch(instruments.window()),
+            Beside::Counter(counted) => sampled.with_counter(counted.clone()),
+            Beside::Stopwatch => sampled.with_stopwatch(),
         });
         self.perf.requests = requests.collect();
     }

@@ -133,7 +133,7 @@ pub trait SampleSource {
     ) -> Result<Option<(Event, Method)>>;
 
     /// Prepares for the run.
-    fn init(&mut self, instruments: &mut Instruments);
+    fn init(&mut self);
 
     /// Opens its events on a root, to follow that and its later threads and descendants.
     fn init_thread(&mut self, _instruments: &mut Instruments, _root: Root) -> Result<()> {

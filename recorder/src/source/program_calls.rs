@@ -80,7 +80,7 @@ impl SampleSource for ProgramCalls {
 
     // The agent follows threads by itself, and the drain leaves out the calls of a pause.
 
-    fn init(&mut self, _: &mut Instruments) {}
+    fn init(&mut self) {}
 
     fn init_thread(&mut self, _: &mut Instruments, _: Root) -> Result<()> {
         Ok(())

@@ -78,8 +78,8 @@ impl Registry {
     }
 
     /// See [`SampleSource::init`].
-    pub fn init(&mut self, instruments: &mut Instruments) {
-        self.sources.iter_mut().for_each(|source| source.init(instruments));
+    pub fn init(&mut self) {
+        self.sources.iter_mut().for_each(|source| source.init());
     }
 
     /// See [`SampleSource::init_thread`].

@@ -60,7 +60,7 @@ impl SampleSource for WallTime {
         Ok(Some((event, Method { event: index, trigger: Trigger::Blocking, precision: 0 })))
     }
 
-    fn init(&mut self, _: &mut Instruments) {}
+    fn init(&mut self) {}
 
     fn init_thread(&mut self, instruments: &mut Instruments, root: Root) -> Result<()> {
         self.perf.open(instruments, root)

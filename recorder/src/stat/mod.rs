@@ -15,6 +15,7 @@ use report::Report;
 use crate::cli::Options;
 use crate::count::{EventSet, Scope};
 use crate::output::Output;
+use crate::rank::{Placement, output_path};
 use crate::report::say;
 use crate::sys::launch::Inheritance;
 use crate::sys::signals::Signals;
@@ -22,7 +23,7 @@ use crate::sys::user::Invoker;
 use crate::target::Target;
 
 /// As the output, this is written through the descriptor, and so in order with the command's own messages.
-pub const STDERR: &str = "/dev/stderr";
+const STDERR: &str = "/dev/stderr";
 
 /// What is counted without `-e`, as far as the machine allows.
 const USUAL: [&str; 8] = [
@@ -47,14 +48,15 @@ const TIMES: [(&str, &str); 4] = [
 pub fn run(options: &Options, inheritance: &Inheritance) -> Result<u8> {
     let target = options.target()?;
     let (mut events, chosen) = choose(options, &target)?;
-    let cannot_write = |error| {
-        anyhow!(
-            "cannot write the counts to {}: {error}; choose another place with -o",
-            options.output.display()
-        )
+    let path = match options.output.as_deref().filter(|&pattern| pattern != Path::new(STDERR)) {
+        Some(pattern) => output_path(Some(pattern), Placement::find().map(|placement| placement.rank)),
+        None => STDERR.into(),
     };
-    let output = (options.output != Path::new(STDERR))
-        .then(|| Output::create(&options.output, Invoker::find().as_ref()))
+    let cannot_write = |error| {
+        anyhow!("cannot write the counts to {}: {error}; choose another place with -o", path.display())
+    };
+    let output = (path != Path::new(STDERR))
+        .then(|| Output::create(&path, Invoker::find().as_ref()))
         .transpose()
         .map_err(cannot_write)?;
     let signals = Signals::take_over().context("cannot set up signal handling")?;

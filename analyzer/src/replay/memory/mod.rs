@@ -10,6 +10,7 @@ mod tally;
 use std::collections::BTreeSet;
 use std::iter::Peekable;
 use std::ops::Range;
+use std::sync::Arc;
 use std::{slice, vec};
 
 use callgrove_format::address::FileOffset;
@@ -85,7 +86,7 @@ struct Replay<'a, 'b> {
 pub fn replay(
     trace: &TraceFile,
     state: &State,
-    modules: &[Module],
+    modules: &[Arc<Module>],
     layout: &Layout,
     sums: &mut Accumulator,
 ) -> Findings {
@@ -108,17 +109,12 @@ pub fn replay(
         origins: FxHashMap::default(),
     };
     let unpack = |chunk: &Chunk| (*chunk, trace.payload(chunk).map_err(|error| chunk.damaged(error)));
-    super::in_order(
-        &chunks,
-        |_| {},
-        unpack,
-        |(chunk, payload)| {
-            let read = payload.and_then(|payload| {
-                read_calls(&payload, |call| replay.call(state, call)).map_err(|error| chunk.damaged(error))
-            });
-            replay.sums.damage.extend(read.err());
-        },
-    );
+    crate::parallel::in_order(chunks.into_iter(), unpack, |(chunk, payload)| {
+        let read = payload.and_then(|payload| {
+            read_calls(&payload, |call| replay.call(state, call)).map_err(|error| chunk.damaged(error))
+        });
+        replay.sums.damage.extend(read.err());
+    });
     replay.catch_up(u64::MAX);
 
     let Replay { sums, mut tally, heap, owners, origins, .. } = replay;

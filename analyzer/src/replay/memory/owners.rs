@@ -53,7 +53,7 @@ struct Image {
 }
 
 pub struct Owners<'a> {
-    modules: &'a [Module],
+    modules: &'a [Arc<Module>],
     heap: Option<HeapMetrics>,
     size: MetricId,
     root: NodeId,
@@ -71,7 +71,7 @@ pub struct Owners<'a> {
 
 impl<'a> Owners<'a> {
     pub fn new(
-        modules: &'a [Module],
+        modules: &'a [Arc<Module>],
         heap: Option<HeapMetrics>,
         size: MetricId,
         sums: &mut Accumulator,

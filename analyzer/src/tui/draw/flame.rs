@@ -7,6 +7,7 @@ use ratatui::style::{Color, Style};
 use super::{item_name, label_style};
 use crate::tui::app::{App, Pane};
 use crate::tui::keys::Action;
+use crate::views::Change;
 
 pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
     let Pane::Tree(pane) = &mut app.pane else { return };
@@ -38,12 +39,20 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             );
             let (item, view) = (tree.item(id), &tree.view);
             let matches = app.search.as_ref().is_some_and(|search| search.regex.is_match(&view.name(item)));
-            let style = match label_style(&view.scope, item.label) {
+            let style = label_style(&view.scope, item.label);
+            let (style, mark) = match view.weight_change(item).map(Change::heat) {
+                None => (style, ""),
+                Some(0.0) => (style.bg(Color::Indexed(252)), ""),
+                Some(heat @ ..0.0) => (style.bg(Color::Indexed(if heat < -0.5 { 75 } else { 153 })), "▼"),
+                Some(heat) => (style.bg(Color::Indexed(if heat > 0.5 { 203 } else { 217 })), "▲"),
+            };
+            let style = match style {
                 _ if Some(id) == selected => Style::new().reversed().bold(),
                 style if matches => style.bg(Color::Indexed(213)).underlined(),
                 style => style,
             };
-            let text = format!("▏{:1$}", item_name(app.full_names, view, item), usize::from(place.width));
+            let text =
+                format!("▏{mark}{:1$}", item_name(app.full_names, view, item), usize::from(place.width));
             buffer.set_stringn(place.x, place.y, text, place.width.into(), style);
             app.targets.push((place, Action::Select(id)));
         }

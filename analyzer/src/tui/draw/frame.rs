@@ -9,7 +9,7 @@ use super::{item_name, shown_name};
 use crate::text::{counted, quantity, share};
 use crate::tui::app::{App, Pane, Tab};
 use crate::tui::keys::Action;
-use crate::views::{Cell, Grouping, RowKind, Timeline, Tree};
+use crate::views::{Cell, Grouping, Query, RowKind, Timeline, Tree, ViewKind};
 
 /// How many lines the selection's name may take.
 const NAME_LINES: usize = 2;
@@ -48,7 +48,11 @@ pub fn header(app: &mut App, width: u16) -> Vec<Line<'static>> {
     ];
     let mut lines = vec![Line::from(tabs), Line::from(state)];
 
-    if matches!(app.tab, Tab::TopDown | Tab::Flame) && !app.hottest.is_empty() {
+    if app.profile.twin(app.query.metric).is_some() {
+        let view = app.view(Query { view: ViewKind::TopDown, ..app.query.clone() });
+        let change = view.weight_change(&view.root()).map(|change| view.describe_change(change));
+        lines.push(Line::from(vec![change.unwrap_or_default().bold(), "  ~ is within sampling error".dim()]));
+    } else if matches!(app.tab, Tab::TopDown | Tab::Flame) && !app.hottest.is_empty() {
         let entry = |&(label, cost)| {
             [shown_name(false, scope.name(label)).bold(), format!(" {}  ", share(cost, total)).into()]
         };
@@ -66,8 +70,12 @@ pub fn header(app: &mut App, width: u16) -> Vec<Line<'static>> {
         (selection.creation_context, "under creators"),
         (selection.data, "by variable"),
         (!app.query.call_sites, "call sites merged"),
+        (selection.by == Some(Grouping::Rank), "by rank"),
         (selection.by == Some(Grouping::Process), "by process"),
         (selection.by == Some(Grouping::Thread), "by thread"),
+        (app.query.stats == Some(Grouping::Rank), "over ranks"),
+        (app.query.stats == Some(Grouping::Process), "over processes"),
+        (app.query.stats == Some(Grouping::Thread), "over threads"),
     ];
     let filters = selection.filters.iter().map(ToString::to_string);
     let active: Vec<_> =
@@ -108,6 +116,7 @@ fn selection(app: &App) -> String {
                     share(view.weight(item), view.total())
                 )
             });
+            let cost = view.weight_change(item).map(|change| view.describe_change(change)).or(cost);
             let place = Some(view.module(item))
                 .filter(|module| !module.is_empty())
                 .map(|module| format!("in {module}"));
@@ -122,7 +131,7 @@ fn selection(app: &App) -> String {
             parts.into_iter().flatten().collect::<Vec<_>>().join("  ")
         }
         Pane::Timeline(pane) => {
-            let thread = |thread| app.profile.bundle(thread).thread.label();
+            let thread = |thread| app.profile.thread_label(thread);
             let what = match pane.selected_cell(&app.scope) {
                 Some(Cell::Running(id, frame) | Cell::Blocked(id, frame)) => {
                     format!("{}  {}", thread(id), app.scope.name(app.scope.label_of(frame)))

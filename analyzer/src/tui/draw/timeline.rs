@@ -75,6 +75,7 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
         } else {
             format!("{:.10} +{}", first.name, threads.len() - 1)
         };
+        let name = app.profile.qualified(threads[0], name);
         let mut spans = vec![Span::styled(
             format!("{name:NAMES$.NAMES$} "),
             if lane == pane.lane { Style::new().bold() } else { Style::new() },

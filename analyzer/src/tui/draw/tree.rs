@@ -9,21 +9,26 @@ use super::{bar, item_name, put_lines};
 use crate::text::share;
 use crate::tui::app::{App, Pane, Tab};
 use crate::tui::keys::Action;
-use crate::views::{Column, Item, RowKind, Tree, View};
+use crate::views::{Aspect, Column, Item, RowKind, Tree, View};
 
 const BAR: usize = 4;
 const SHARE: usize = 6;
-const COLUMN: usize = 9;
 /// Further columns are shown only while this much is left for names.
 const NAMES: usize = 58;
 /// Outer levels of guides scroll out of view to leave the selected name this much.
 const SELECTED_NAME: usize = 30;
 
+/// A difference has a sign and a mark.
+fn column_width(view: &View) -> usize {
+    if view.scope.profile.comparison.is_some() { 12 } else { 9 + usize::from(view.query.stats.is_some()) }
+}
+
 /// As many pairs of columns as fit, the sorted one among them.
 fn fitting_columns(view: &View, width: usize) -> Vec<Column> {
     let all = view.columns();
-    let names = if view.query.derived.is_empty() { NAMES } else { SELECTED_NAME };
-    let count = (width.saturating_sub(BAR + SHARE + names) / (2 * COLUMN)).max(1) * 2;
+    let has_more = !view.query.derived.is_empty() || all.iter().any(|column| column.aspect != Aspect::Value);
+    let names = if has_more { SELECTED_NAME } else { NAMES };
+    let count = (width.saturating_sub(BAR + SHARE + names) / (2 * column_width(view))).max(1) * 2;
     let sorted = all.iter().position(|&column| column == view.sort_column()).unwrap_or(0);
     all.into_iter().skip(((sorted | 1) + 1).saturating_sub(count)).take(count).collect()
 }
@@ -31,13 +36,14 @@ fn fitting_columns(view: &View, width: usize) -> Vec<Column> {
 pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
     let Pane::Tree(pane) = &mut app.pane else { return };
     let columns = fitting_columns(&pane.tree.view, area.width.into());
-    let is_usual = columns.len() == 2 && columns[0].quantity == pane.tree.view.weight_column().quantity;
+    let is_usual = columns.len() == 2 && columns.contains(&pane.tree.view.weight_column());
+    let width = column_width(&pane.tree.view);
     let headings = 2 - usize::from(is_usual);
     let window =
         pane.window(pane.cursor, pane.outline.rows.len(), usize::from(area.height).saturating_sub(headings));
     let (tree, view, rows) = (&pane.tree, &pane.tree.view, &pane.outline.rows);
     let levels =
-        usize::from(area.width).saturating_sub(BAR + SHARE + columns.len() * COLUMN + SELECTED_NAME) / 2;
+        usize::from(area.width).saturating_sub(BAR + SHARE + columns.len() * width + SELECTED_NAME) / 2;
     let skipped = rows.get(pane.cursor).map_or(0, |row| row.level.saturating_sub(levels));
     let fraction = |item: &Item, column| {
         let of_root =
@@ -51,7 +57,13 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
     let blank = " ".repeat(BAR + SHARE);
     let metrics: String = columns
         .chunks(2)
-        .map(|pair| format!("{:>1$.1$}", view.quantity_name(pair[0].quantity), 2 * COLUMN))
+        .map(|pair| {
+            format!(
+                "{:>1$.1$}",
+                view.quantity_name(pair[0].quantity).to_owned() + pair[0].aspect.suffix(),
+                2 * width
+            )
+        })
         .collect();
     let heading = |column: &Column| {
         format!(
@@ -60,7 +72,7 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             if column.inclusive { "incl" } else { "excl" }
         )
     };
-    let parts: String = columns.iter().map(|column| format!("{:>COLUMN$}", heading(column))).collect();
+    let parts: String = columns.iter().map(|column| format!("{:>width$}", heading(column))).collect();
     let mut lines: Vec<_> =
         (!is_usual).then(|| Line::from(format!("{blank}{metrics}"))).into_iter().collect();
     lines.push(Line::from(format!("{blank}{parts}")).underlined());
@@ -73,7 +85,7 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             Some((part @ 1.., whole)) if app.percentages => share(part, whole),
             _ => view.formatted(item, column),
         };
-        let values: String = columns.iter().map(|column| format!("{:>COLUMN$}", value(column))).collect();
+        let values: String = columns.iter().map(|column| format!("{:>width$}", value(column))).collect();
         let is_picked = |picked: &std::collections::BTreeSet<_>| {
             item.threads().iter().all(|thread| picked.contains(thread))
         };

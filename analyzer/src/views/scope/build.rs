@@ -22,7 +22,7 @@ impl<'p> Scope<'p> {
             || selection.kept_paths(profile, symbols),
         );
         let (mut gatherer, mut groups) = (None, Vec::new());
-        for (index, (name, threads)) in selection.groups(profile, selection.by).into_iter().enumerate() {
+        for (index, (name, threads)) in selection.groups(profile).into_iter().enumerate() {
             let mut gather =
                 || gatherer.get_or_insert_with(|| Gatherer::new(profile)).gather(&threads, selection);
             let is_everything = threads.len() == profile.bundles.len()
@@ -97,11 +97,11 @@ impl<'a> Builder<'a> {
                 .any(|filter| matches!(filter, Filter::Hide(pattern) if pattern.matches(name)))
         };
         let labels = symbols.functions().map(|(id, function)| {
-            let id = if selection.by_name {
-                *first.entry((&function.name, function.scope)).or_insert(id)
-            } else {
-                id
-            };
+            let id = profile.comparison.as_ref().map_or(id, |comparison| comparison.function(id));
+            // A loop's scope is its function's name, whatever the binary is called.
+            let is_loop = profile.comparison.is_some() && id.index() >= profile.symbols.functions().len();
+            let key = (&function.name, symbols.function(id).scope);
+            let id = if selection.by_name || is_loop { *first.entry(key).or_insert(id) } else { id };
             (!hides(&function.name)).then(|| LabelId::at(id.index()))
         });
         let labels: Vec<_> = labels.collect();
@@ -183,7 +183,9 @@ impl<'a> Builder<'a> {
         let frames = || self.symbols.frames(self.profile.preorder().nodes[last_rank as usize].1);
         let bearer =
             match frame.filter(|_| self.selection.lines).and_then(|at| frames()[usize::from(at)].location) {
-                Some(location) => self.add_extra(last, Extra::Line(location), last_rank, frame),
+                Some(location) => {
+                    self.add_extra(last, Extra::Line(self.profile.matched(location)), last_rank, frame)
+                }
                 None if last == Scope::ROOT => self.add_extra(last, Extra::Hidden, rank, None),
                 None => last,
             };
