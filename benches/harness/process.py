@@ -34,6 +34,7 @@ class Usage:
     wall: float
     cpu: float
     stderr: str
+    peak_memory: int
 
 
 def run(
@@ -65,12 +66,13 @@ def run(
         finally:
             # Stragglers would disturb the next run. The unreaped leader keeps the group's id ours.
             os.killpg(child.pid, signal.SIGKILL)
-            status = child.wait()
+            _, ending, resources = os.wait4(child.pid, 0)
+            status = child.returncode = os.waitstatus_to_exitcode(ending)
         err.seek(0)
         stderr = err.read()
     if status != 0:
         raise Failure(f"{name} exited with status {status}: {stderr.strip()}")
-    return Usage(wall, cpu, stderr)
+    return Usage(wall, cpu, stderr, resources.ru_maxrss << 10)
 
 
 def output(command: Command, *, cwd: Path | None = None) -> str:

@@ -16,6 +16,7 @@ from .errors import Failure
 from .heap import heap
 from .process import HANG_SECONDS, Command, TimedOut, progress, run
 from .profilers import Callgrove, Perf, Profiler
+from .runs import merge, pack, perf_data
 from .table import OURS, Cell, Figure, Line, attempt, seconds
 from .trials import Series, interleave
 
@@ -250,9 +251,16 @@ WORKLOAD_ROWS: dict[str, Callable[[Subject], Iterator[Line]]] = {
     "stat": stat,
     "agent": agent,
     "heap": heap,
+    "merge": merge,
+    "pack": pack,
+    "perf-data": perf_data,
 }
 USUAL_WORKLOADS = ("python", "g++", "rustc")
-OTHER_WORKLOADS = {"agent": (*USUAL_WORKLOADS, "node", "java"), "heap": ("python", "perl")}
+OTHER_WORKLOADS = {
+    "agent": (*USUAL_WORKLOADS, "node", "java"),
+    "heap": ("python", "perl"),
+    "merge": ("python", "g++"),
+}
 
 
 def _each_profiler(subject: Subject, figure: Callable[[Profiler], Figure]) -> dict[str, Cell]:
