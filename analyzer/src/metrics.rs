@@ -34,6 +34,9 @@ impl Metric {
     /// The name of the one that counts samples.
     pub const SAMPLES: &str = "samples";
 
+    /// The names of those that GPU streams have, and threads do not.
+    pub const OF_STREAMS: [&str; 2] = ["gpu-time", "gpu-copy-bytes"];
+
     /// A cost that stands alone.
     pub fn cost(name: &str, unit: Unit) -> Self {
         Self { name: name.to_owned(), unit, kind: Kind::Cost, part_of: None, grain: 0, follows: None }

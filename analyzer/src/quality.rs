@@ -46,6 +46,8 @@ pub enum Cause {
     ShortChain,
     /// perf recorded only the instruction.
     NoStack,
+    /// It is GPU work that no recorded call issued.
+    NoIssue,
 }
 
 impl Cause {
@@ -87,6 +89,7 @@ impl Cause {
             ),
             Self::Compat => ("32_bit", "a 32-bit program", Some("build it for 64 bits")),
             Self::NoUserStack => ("no_user_stack", "in the middle of exec", None),
+            Self::NoIssue => ("no_issue", "GPU work that no recorded call issued", None),
             Self::ShortChain => (
                 "short_chain",
                 "followed without unwind tables, which can also skip a caller",
@@ -310,7 +313,11 @@ impl Quality {
                     "the agent sees nothing of a program before it is loaded and after it exits, nor a thread \
                      that it did not see start, that blocks SIGURG by itself or that runs only between the scheduler's ticks"
                 }
-                Special::NotObserved | Special::Partial | Special::Data | Special::Mapped => {
+                Special::NotObserved
+                | Special::Partial
+                | Special::Data
+                | Special::Mapped
+                | Special::GpuIdle => {
                     "no sample fires in process teardown, in a setuid program or on a paused virtual CPU, \
                      and kernels before 6.12 miss a thread that keeps starting short ones"
                 }

@@ -30,11 +30,13 @@ pub enum Deed {
     Create,
     /// The block at `address`, which was about to be released, was not.
     Keep,
+    /// It gave a GPU the work whose correlation id is `address`.
+    Issue,
 }
 
 impl Deed {
     /// In the order of their tags.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Allocate,
         Self::Free,
         Self::Map,
@@ -45,6 +47,7 @@ impl Deed {
         Self::Write,
         Self::Create,
         Self::Keep,
+        Self::Issue,
     ];
 
     /// Whether it comes with a stack.
@@ -57,7 +60,7 @@ impl Deed {
     }
 
     fn has_amount(self) -> bool {
-        !matches!(self, Self::Free | Self::Create | Self::Keep)
+        !matches!(self, Self::Free | Self::Create | Self::Keep | Self::Issue)
     }
 }
 

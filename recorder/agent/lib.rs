@@ -1,7 +1,7 @@
 //! The agent: a library that `rec` preloads, to sample a program from the inside.
 //!
 //! It writes raw registers and stacks to rings that it shares with the recorder, and leaves the rest to
-//! that. It holds no descriptor, starts no thread and never allocates, and a sample takes no lock. If it
+//! that. It holds no descriptor, starts no thread but for `gpu`, and never allocates, and a sample takes no lock. If it
 //! finds no recorder, each function that it stands in for does only what the real one does.
 
 #![no_std]
@@ -17,6 +17,7 @@ mod bytes;
 mod calls;
 mod evasion;
 mod exec;
+mod gpu;
 mod link;
 mod mappings;
 mod process;

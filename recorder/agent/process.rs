@@ -5,7 +5,7 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::shared::{VARIABLE, kind};
 use crate::thread::{self, Thread};
-use crate::{calls, evasion, exec, link, mappings, next, sandbox, signal_stack, signals, sys};
+use crate::{calls, evasion, exec, gpu, link, mappings, next, sandbox, signal_stack, signals, sys};
 
 unsafe extern "C" {
     fn __cxa_atexit(function: extern "C" fn(*mut c_void), argument: usize, library: usize) -> c_int;
@@ -76,6 +76,10 @@ fn follow() -> Option<()> {
         signals::take_over();
     }
     thread.begin(None);
+    if settings.gpu > 0 {
+        // SAFETY: as above.
+        unsafe { gpu::offer() };
+    }
     calls::keys::renew(thread.calls.random());
     mappings::report_libraries();
     if settings.heap_period > 0 && !calls::heap::start(settings.heap_period as usize) {
@@ -130,6 +134,7 @@ unsafe extern "C" fn _Fork() -> c_int {
 }
 
 extern "C" fn end(_: *mut c_void) {
+    gpu::finish();
     if let Some(thread) = Thread::followed() {
         calls::streams::finish();
         thread.finish(kind::PROCESS_END);

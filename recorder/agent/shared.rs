@@ -69,6 +69,38 @@ pub mod kind {
     pub const BORN: u8 = 21;
     /// The block that was about to be released was not.
     pub const KEEP: u8 = 22;
+    /// A GPU was given work, whose correlation id is the address.
+    pub const ISSUE: u8 = 23;
+    /// These two are no calls. The start of one of CUPTI's records, then a kernel's name.
+    pub const GPU_RECORD: u8 = 24;
+    /// One of [`gpu_news`](super::gpu_news), and its detail.
+    pub const GPU_NEWS: u8 = 25;
+}
+
+/// Names the library that the CUDA driver is to start.
+pub const INJECTION: &str = "CUDA_INJECTION64_PATH";
+/// How much of each of CUPTI's records is sent.
+pub const GPU_RECORD_WORDS: usize = 14;
+
+/// What has become of the recording of a process's GPU work.
+pub mod gpu_news {
+    /// It comes from a thread of the agent's own.
+    pub const BEGAN: u64 = 0;
+    /// Every record has been sent.
+    pub const FLUSHED: u64 = 1;
+    /// This many records were dropped.
+    pub const DROPPED: u64 = 2;
+    pub const NO_CUPTI: u64 = 3;
+    /// CUPTI has this version.
+    pub const UNKNOWN_VERSION: u64 = 4;
+    /// It gave this error.
+    pub const REFUSED: u64 = 5;
+    pub const NO_THREAD: u64 = 6;
+}
+
+/// Whether the records of this version of CUPTI's API have been checked: those of CUDA 12.0 to 12.9, and 13.0 to 13.5.
+pub fn is_known_cupti(version: u32) -> bool {
+    matches!(version, 18..=28 | 130_000..130_600)
 }
 
 /// The start of the memory. The rings' words follow it.
@@ -85,6 +117,8 @@ pub struct Header {
     pub lost_samples: AtomicU64,
     /// Other messages that found no room.
     pub lost_messages: AtomicU64,
+    /// The paths of CUPTI for CUDA 13 and 12, where the recorder found them. They are written before any agent starts.
+    pub cupti: [[u8; 2048]; 2],
     rings: [Positions; MOST_SMALL_RINGS + LARGE_RINGS],
 }
 
@@ -98,6 +132,8 @@ pub struct Settings {
     pub heap_period: u64,
     /// One if the creation of threads is recorded.
     pub creations: u64,
+    /// One if GPU work is.
+    pub gpu: u64,
     /// The nanoseconds of a thread's CPU time between its samples; zero for none.
     pub timer_period: u64,
     /// The nanoseconds between the scheduler's ticks.

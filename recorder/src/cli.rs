@@ -24,6 +24,7 @@ Examples:
   rec -F 10000 -o fast.trace -- ./app
   rec -e wall-time -- ./app      where it waits, too
   rec -e heap@1 -- ./app         every allocation, and what leaks
+  rec -e gpu -- ./app            CUDA kernels, and what keeps the GPU idle
   rec -p 1234 -d 10s             attach to a running process
   mpirun -n 8 rec -- ./app       a trace for each rank
   rec --stat -- ./app            count events instead of sampling them

@@ -11,6 +11,7 @@ pub mod count;
 mod deep;
 mod drain;
 pub mod events;
+mod gpu;
 mod keep;
 mod list;
 pub mod machine;

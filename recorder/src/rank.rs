@@ -82,10 +82,6 @@ pub fn output_path(pattern: Option<&Path>, rank: Option<Rank>) -> PathBuf {
         is_own |= matches!(rest[1], b'r' | b'p');
         rest = &rest[2..];
     }
-    // A wrapper script may have put the rank in the name itself.
-    let is_rank =
-        |digits: &[u8]| str::from_utf8(digits).is_ok_and(|text| text.parse() == number.parse::<u32>());
-    is_own |= pattern.as_os_str().as_bytes().split(|byte| !byte.is_ascii_digit()).any(is_rank);
     let path = PathBuf::from(OsString::from_vec(path));
     let is_shared = !is_own && rank.and_then(|rank| rank.size).is_some_and(|size| size > 1);
     if is_shared && path.metadata().ok().is_none_or(|existing| existing.is_file()) {
@@ -137,7 +133,7 @@ mod tests {
         assert_eq!(named(Some("100%%-%r-%x"), Some(4)), "100%-3-%x");
         assert_eq!(named(Some("run13.trace"), Some(4)), "run13.3.trace");
         assert_eq!(named(Some("run"), Some(4)), "run.3");
-        assert_eq!(named(Some("rank003.trace"), Some(4)), "rank003.trace");
+        assert_eq!(named(Some("v1.2.3/n3.trace"), Some(4)), "v1.2.3/n3.3.trace");
         assert_eq!(named(Some("/dev/null"), Some(4)), "/dev/null");
         assert_eq!(output_path(None, None), Path::new("out.trace"));
     }

@@ -18,6 +18,7 @@ mod deep;
 mod endings;
 mod foreign;
 mod frames;
+mod gpu;
 mod jit;
 mod layouts;
 mod listing;

@@ -22,6 +22,7 @@ fn a_rebuild_under_another_name_is_compared_function_by_function() {
     for (name, delta) in [("solve", 500.0), ("output", 0.0), ("convert", -100.0)] {
         assert_near(cell(&lab, "--base old.trace", name, "delta") / 1e6, delta, 60.0);
     }
+    assert!(!lab.run("analyze --base old.trace --folded --by thread").contains("old;"));
     assert!(lab.run("analyze --base old.trace --flamegraph").contains("<title>convert ("));
     let said = lab.fails(
         3,
@@ -29,6 +30,35 @@ fn a_rebuild_under_another_name_is_compared_function_by_function() {
     );
     assert!(said.contains("has grown by over 20%") && said.contains("  solve: "), "{said}");
     lab.run("analyze --base old.trace --fail-above 20 --focus output; analyze --base out.trace old.trace --fail-above 0");
+}
+
+#[test]
+fn a_check_for_regressions_that_could_not_fail_is_an_error() {
+    let lab = lab!();
+    lab.build("stages.c");
+    lab.run("rec -o base.trace -- ./app 50 0; rec -- ./app 50 0; head -c -20 out.trace >cut.trace");
+    lab.run("rec -o failed.trace -- ./app || true");
+    for (options, cause) in [
+        ("cut.trace", "incomplete"),
+        ("failed.trace", "status 2"),
+        ("--focus renamed", "filters"),
+        ("out.trace out.trace", "2 runs"),
+    ] {
+        let said = lab.fails(1, &format!("analyze --base base.trace --fail-above 5 {options}"));
+        assert!(
+            said.lines().last().is_some_and(|last| last.contains("no verdict") && last.contains(cause)),
+            "{said}"
+        );
+    }
+}
+
+#[test]
+fn a_run_does_not_differ_from_its_own_pprof_file() {
+    let lab = lab!();
+    lab.run("rec -- dd if=/dev/zero of=/dev/null bs=1M count=2000; analyze --pprof -o own.pb.gz");
+    let table: Value = serde_json::from_str(&lab.run("analyze --base own.pb.gz --view flat --json")).unwrap();
+    let mut rows = table["rows"].as_array().unwrap().iter();
+    assert!(rows.len() > 0 && rows.all(|row| row["cpu-time.exclusive.significant"] == false), "{table}");
 }
 
 #[test]

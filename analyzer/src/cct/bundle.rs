@@ -35,9 +35,14 @@ impl Thread {
     /// The name of the bundle for costs that belong to no one thread.
     pub const NO_ONE: &str = "<no one thread>";
 
+    /// Whether it is no thread, but a stream of a GPU.
+    pub fn is_stream(&self) -> bool {
+        self.tid == 0 && self.pid != 0
+    }
+
     /// Its name and id.
     pub fn label(&self) -> String {
-        Self::describe(&self.name, self.tid)
+        if self.is_stream() { self.name.clone() } else { Self::describe(&self.name, self.tid) }
     }
 
     /// Its process's name and id.
@@ -104,7 +109,7 @@ pub struct Bundle {
     pub samples: Vec<Sample>,
     /// The costs that have no samples.
     pub unsampled: Vec<(NodeId, MetricId, u64)>,
-    /// The times for which it was blocked at a known place, in order.
+    /// The times for which it was blocked at a known place or, as a stream, at work; in order.
     pub waits: Vec<Span>,
     /// The costs whose times are known only roughly.
     pub spread: Vec<Span>,

@@ -51,6 +51,8 @@ pub enum Site {
     Jit(JitId),
     /// A place whose frames another tool named, by its number.
     Named(u32),
+    /// A kernel or a copy on a GPU, by the number of its name.
+    Gpu(u32),
     /// What owned the data that the paths below this touched.
     Variable(VariableId),
     /// The frames above this come from separate reads of the stack, and those below from the sample.
@@ -86,6 +88,8 @@ pub enum Special {
     Data,
     /// Ends the path of memory that was mapped, and not allocated.
     Mapped,
+    /// Time for which a GPU did nothing, and no code can be charged.
+    GpuIdle,
 }
 
 impl Special {
@@ -103,6 +107,7 @@ impl Special {
             Self::Preempted => "<preempted>",
             Self::Data => "<data>",
             Self::Mapped => "<mmap>",
+            Self::GpuIdle => "<gpu idle>",
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod options;
 mod query;
+mod verdict;
 
 use std::env;
 use std::fs::File;
@@ -24,7 +25,7 @@ use crate::input::{Progress, Request};
 use crate::module::{Debuginfod, Library, Search};
 use crate::profile::Profile;
 use crate::sources::Sources;
-use crate::views::{Query, Scaling, Scope, View, ViewKind};
+use crate::views::{Query, Scope, View};
 use crate::{input, pack, tui};
 
 /// The exit status for a regression past `--fail-above`.
@@ -74,32 +75,15 @@ fn run(options: &Options) -> Result<ExitCode> {
     if kind != Some(Output::Summary) || file.is_some() {
         profile.quality.warnings().iter().for_each(|warning| say(warning));
     }
-    warn_of_comparison(profile, &query);
-    let regression = options.fail_above.and_then(|percent| {
-        let mut query = query.clone();
-        query.selection.by = None;
-        View::new(Rc::new(Scope::new(profile, &query.selection)), query, &sources).regression(percent)
-    });
+    verdict::warnings(profile, &query).for_each(|warning| say(&warning));
+    let regression = options.fail_above.map(|percent| verdict::judge(profile, &query, &sources, percent));
     show(options, profile, &sources, query, file)?;
     if let Some(file) = file.filter(|_| options.file.is_none()) {
         say(&format!("wrote {}; open it in {reader}", file.display()));
     }
+    let regression = regression.transpose()?.flatten();
     regression.iter().flatten().for_each(|line| say(line));
     Ok(regression.map_or(ExitCode::SUCCESS, |_| REGRESSION.into()))
-}
-
-fn warn_of_comparison(profile: &Profile, query: &Query) {
-    let by_line = query.selection.lines || query.selection.loops || query.view == ViewKind::Source;
-    if by_line && profile.comparison.as_ref().is_some_and(|comparison| comparison.is_rebuilt) {
-        say(
-            "lines and loops are matched by their numbers, so one that the rebuild moved is gone in one place and new in another",
-        );
-    }
-    if let (Some(Scaling::Weak), [1, 1]) = (query.scaling, Scaling::ranks(profile)) {
-        say(
-            "each run is one rank, so weak scaling is the same as strong; record with `mpirun rec -- COMMAND`",
-        );
-    }
 }
 
 fn show(

@@ -6,7 +6,9 @@ use super::options::{FilterOptions, Options, Output, ViewOptions};
 use crate::export::Format;
 use crate::metrics::Kind;
 use crate::profile::Profile;
-use crate::views::{Aspect, Column, Derived, Filter, Pattern, Quantity, Query, Selection, ViewKind};
+use crate::views::{
+    Aspect, Column, Derived, Filter, Grouping, Pattern, Quantity, Query, Selection, ViewKind,
+};
 
 impl Options {
     pub fn query(&self, profile: &Profile) -> Result<Query> {
@@ -38,6 +40,9 @@ impl Options {
             data: view == ViewKind::Data,
             by_name: false,
         };
+        if self.scaling.is_some() && by == Some(Grouping::Rank) {
+            bail!("the two runs have different ranks, so scaling is of all together; leave out --by rank");
+        }
         if selection.creation_context && !profile.knows_creators() {
             bail!("{}", Profile::NO_CREATORS);
         }

@@ -15,7 +15,7 @@ use crate::text::{counted, quantity, share};
 
 /// How many processes and threads ran.
 fn tasks(profile: &Profile) -> (u64, u64) {
-    let is_counted = |thread: &&Thread| thread.pid != 0 && !profile.runs[thread.run.index()].is_base;
+    let is_counted = |thread: &&Thread| thread.tid != 0 && !profile.runs[thread.run.index()].is_base;
     let threads = || profile.bundles.iter().map(|bundle| &bundle.thread).filter(is_counted);
     let leaders = threads().filter(|thread| thread.pid == thread.tid).count();
     (
@@ -72,6 +72,7 @@ fn describe(event: &EventInfo) -> String {
             format!("{name}, one block for about every {period} allocated")
         }
         Trigger::Allocation | Trigger::Transfer | Trigger::Creation => format!("{name}, every call"),
+        Trigger::Issue => format!("{name}, every kernel, copy and fill"),
         Trigger::Blocking => format!("{name}, with a look for blocked threads every {period}"),
     }
 }

@@ -82,6 +82,12 @@ fn shown_columns(view: &View) -> Vec<Column> {
         let is_other_side = |column: &Column| column.quantity == weighed && column.aspect == sort.aspect;
         columns.retain(|column| column.inclusive == sort.inclusive || is_other_side(column));
     }
+    if columns.len() > 6 {
+        let is_part = |quantity| matches!(quantity, Quantity::Measured(id) if view.scope.profile.metric(id).part_of.is_some());
+        columns.retain(|column| {
+            !is_part(column.quantity) || [weighed, sort.quantity].contains(&column.quantity)
+        });
+    }
     if columns.iter().any(|column| column.aspect != Aspect::Value) {
         columns.sort_by_key(|column| column.inclusive != sort.inclusive);
     }

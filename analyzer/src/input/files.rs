@@ -13,6 +13,7 @@ use super::{perf, shown};
 /// The name that stands for stdin.
 pub const STDIN: &str = "-";
 const DEFAULT: &str = "out.trace";
+const FIRST_RANK: &str = "out.0.trace";
 
 /// What a folder may hold. Later kinds may have been made from earlier ones, so only the first that it has is read.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +40,7 @@ pub fn expand(names: &[PathBuf], note: &dyn Fn(&str)) -> Result<Vec<PathBuf>> {
             rank().is_some()
         };
         let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
-        return Ok(match (modified(DEFAULT.as_ref()), modified("out.0.trace".as_ref())) {
+        return Ok(match (modified(DEFAULT.as_ref()), modified(FIRST_RANK.as_ref())) {
             (None, Some(_)) => list(".".as_ref())?.into_iter().filter(is_ranks).collect(),
             (single, ranks) => {
                 if ranks > single {
@@ -71,7 +72,14 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn in_folder(folder: &Path, note: &dyn Fn(&str)) -> Result<Vec<PathBuf>> {
-    let found: Vec<_> = list(folder)?.into_iter().filter_map(|path| Some((kind(&path)?, path))).collect();
+    let mut found: Vec<_> = list(folder)?.into_iter().filter_map(|path| Some((kind(&path)?, path))).collect();
+    if let Some(at) = found
+        .iter()
+        .position(|(_, path)| path.ends_with(DEFAULT))
+        .filter(|_| folder.join(FIRST_RANK).exists())
+    {
+        note(&format!("{} is of no rank, and is left out; name it to add it", shown(&found.remove(at).1)));
+    }
     let Some(first) = found.iter().map(|(kind, _)| *kind).min() else {
         bail!(
             "cannot read {}: the folder holds no trace or other profile; name the files, or another folder",

@@ -25,6 +25,7 @@ pub fn read(source: impl Read) -> Result<Profile> {
     let mut text =
         BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(source));
     let (mut paths, mut weights, mut line) = (Paths::new(), FxHashMap::<_, u128>::default(), Vec::new());
+    let mut all_have_two = true;
     for number in 1u64.. {
         line.clear();
         match text.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).map_err(unreadable)? as u64 {
@@ -37,7 +38,10 @@ pub fn read(source: impl Read) -> Result<Profile> {
         }
         match (line.trim_ascii(), split(line.trim_ascii())) {
             ([] | [b'#'] | [b'#', b' ', ..], _) => {}
-            (_, Some((path, weight))) => *weights.entry(paths.add(path)).or_default() += weight,
+            (_, Some((path, weight))) => {
+                all_have_two = all_have_two && split(path).is_some();
+                *weights.entry(paths.add(path)).or_default() += weight
+            }
             _ if weights.is_empty() => bail!("{UNKNOWN}; make a trace with `rec -- COMMAND`"),
             _ => bail!(
                 "line {number} is not `outer;inner WEIGHT` with a weight of 0 or more; mend or remove it"
@@ -47,6 +51,9 @@ pub fn read(source: impl Read) -> Result<Profile> {
     if weights.is_empty() {
         bail!("it has no stacks; check the command that made it");
     }
+    paths.builder.run.quality.caveats.extend((all_have_two && weights.len() > 1).then(|| {
+        "each line ends in two numbers, and the first is read as part of a name; to compare, give --base one file and analyze the other".to_owned()
+    }));
     let are_whole = weights.values().all(|weight| weight % PARTS == 0);
     let (name, unit) = if are_whole { ("weight", PARTS) } else { ("microweight", 1) };
     for (node, weight) in weights {

@@ -1,5 +1,7 @@
 //! Builds a profile from paths whose frames have their names already.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 use smallvec::SmallVec;
 
@@ -15,8 +17,8 @@ pub struct Builder {
     pub run: Run,
     sites: NamedSites,
     costs: Bundle,
-    /// By metric, the total and the least amount.
-    amounts: Vec<(u64, u64)>,
+    /// By metric.
+    totals: Vec<u64>,
 }
 
 impl Builder {
@@ -25,7 +27,7 @@ impl Builder {
         let (mut profile, mut run) = (Profile::default(), Run::default());
         (run.quality.foreign, run.info.timeless) = (Some(format.to_owned()), true);
         profile.symbols.set_frames(profile.cct.node(Cct::TOP).site, []);
-        Self { profile, run, sites: NamedSites::default(), costs: Bundle::default(), amounts: Vec::new() }
+        Self { profile, run, sites: NamedSites::default(), costs: Bundle::default(), totals: Vec::new() }
     }
 
     /// With no module, a name in angle brackets is a special node's.
@@ -33,6 +35,7 @@ impl Builder {
         let symbols = &mut self.profile.symbols;
         let origin = match module {
             None if name.starts_with('<') && name.ends_with('>') && !name.contains("::") => Origin::Special,
+            Some(name) if name.starts_with("[kernel") => Origin::Kernel(symbols.add_text(name.to_owned())),
             _ => Origin::User(symbols.add_text(module.unwrap_or("[unknown]").to_owned())),
         };
         symbols.add_function(Function { name, origin, scope: None })
@@ -45,22 +48,37 @@ impl Builder {
 
     /// Adds to a node's cost.
     pub fn charge(&mut self, node: NodeId, metric: MetricId, amount: u64) -> Result<()> {
-        self.amounts.resize(self.amounts.len().max(metric.index() + 1), (0, u64::MAX));
-        let (total, least) = &mut self.amounts[metric.index()];
+        self.totals.resize(self.totals.len().max(metric.index() + 1), 0);
+        let total = &mut self.totals[metric.index()];
         *total = total.checked_add(amount).context("its weights add up to over 2^64; scale them down")?;
         if amount > 0 {
-            *least = amount.min(*least);
             self.costs.metrics.increment(node, metric, amount);
         }
         Ok(())
     }
 
     pub fn finish(self, mut metrics: Vec<Metric>) -> Profile {
-        // Such a file does not say what a sample weighs, but that is no more than its least amount.
-        for (metric, (total, least)) in metrics.iter_mut().zip(self.amounts) {
-            metric.grain = if metric.name == Metric::SAMPLES { 1 } else { least.min(total) };
+        let samples = metrics
+            .iter()
+            .zip(&self.totals)
+            .find(|(metric, _)| metric.name == Metric::SAMPLES)
+            .map(|(_, &count)| count);
+        for (at, (metric, total)) in metrics.iter_mut().zip(&self.totals).enumerate() {
+            let values = self.costs.metrics.iter().filter(|cost| cost.1.index() == at).map(|cost| cost.2);
+            metric.grain = samples
+                .and_then(|samples| total.checked_div(samples))
+                .unwrap_or_else(|| likely_grain(values));
         }
         let Profile { cct, symbols, .. } = self.profile;
         Profile { cct, symbols, bundles: vec![self.costs], ..Profile::of_run(self.run, metrics) }
     }
+}
+
+/// What a sample weighs, if these are sums of equal ones. A few round numbers say nothing of that.
+fn likely_grain(values: impl Iterator<Item = u64>) -> u64 {
+    fn divisor(a: u64, b: u64) -> u64 {
+        if b == 0 { a } else { divisor(b, a % b) }
+    }
+    let values = BTreeSet::from_iter(values);
+    if values.len() < 10 { 1 } else { values.into_iter().fold(0, divisor) }
 }

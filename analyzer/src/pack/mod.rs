@@ -57,7 +57,7 @@ const CODE: u64 = 0;
 const NAMED: u64 = 1;
 const VARIABLE: u64 = 2;
 /// The others, from 3 on. New ones go at the end.
-const FIXED_SITES: [Site; 17] = [
+const FIXED_SITES: [Site; 18] = [
     Site::Top,
     Site::ProgramStart,
     Site::ThreadStart,
@@ -75,6 +75,7 @@ const FIXED_SITES: [Site; 17] = [
     Site::Special(Special::Preempted),
     Site::Special(Special::Data),
     Site::Special(Special::Mapped),
+    Site::Special(Special::GpuIdle),
 ];
 const LINKS: [Link; 3] = [Link::Called, Link::Inlined, Link::Part];
 

@@ -177,7 +177,7 @@ fn write_sites<'a>(
     let site_row = |&id: &SiteId| {
         let place = match profile.cct.site(id) {
             Site::Code(module, offset) => [CODE, numbers[&module], offset.0],
-            Site::Kernel(_) | Site::Jit(_) | Site::Named(_) => [NAMED, 0, 0],
+            Site::Kernel(_) | Site::Jit(_) | Site::Gpu(_) | Site::Named(_) => [NAMED, 0, 0],
             Site::Variable(_) => [VARIABLE, 0, 0],
             site => {
                 [VARIABLE + 1 + FIXED_SITES.iter().take_while(|&&fixed| fixed != site).count() as u64, 0, 0]

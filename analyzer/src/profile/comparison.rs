@@ -9,8 +9,8 @@ use std::hash::Hash;
 use anyhow::{Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Profile, RunInfo};
-use crate::cct::Site;
+use super::{Profile, Run, RunInfo};
+use crate::cct::{Bundle, Site};
 use crate::ids::Id;
 use crate::metrics::{Metric, MetricId};
 use crate::module::Binary;
@@ -38,8 +38,7 @@ pub struct Comparison {
     pub(super) twins: Vec<Option<MetricId>>,
     functions: FxHashMap<FunctionId, FunctionId>,
     files: FxHashMap<TextId, TextId>,
-    /// The binaries that are another build in the base, and have functions with no names.
-    unnamed: BTreeSet<String>,
+    mismatches: BTreeSet<String>,
 }
 
 impl Comparison {
@@ -47,7 +46,8 @@ impl Comparison {
         let (twins, symbols) = (twins(profile)?, &profile.symbols);
         let (mut functions, mut texts) = (FxHashMap::<_, Sides>::default(), FxHashMap::<_, Sides>::default());
         let mut binaries = vec![0; profile.modules.len()];
-        for ((id, site), sides) in profile.cct.sites().zip(sides_of_sites(profile)) {
+        let sides = sides_of_sites(profile);
+        for ((id, site), &sides) in profile.cct.sites().zip(&sides) {
             for frame in symbols.frames(id) {
                 *functions.entry(frame.function).or_default() |= sides;
                 frame.location.into_iter().for_each(|at| *texts.entry(at.file).or_default() |= sides);
@@ -63,7 +63,7 @@ impl Comparison {
         // Two libraries that both sides have may each have an `init`, but one that only one has may be renamed.
         let module = |id| {
             let is_kernel = matches!(symbols.function(id).origin, Origin::Kernel(_));
-            (is_kernel, Some(symbols.module(id)).filter(|module| modules[module] == OWN | BASE))
+            Some(symbols.module(id)).filter(|module| modules[module] == OWN | BASE).ok_or(is_kernel)
         };
         let mut pairs = Pairs::new(functions.iter());
         pairs.join(|id| (name(id), module(id), file(id)));
@@ -84,12 +84,17 @@ impl Comparison {
         (1..=3).rev().for_each(|count| files.join(|file| last_components(symbols.text(file), count)));
 
         let replaced = replaced_binaries(profile, &binaries);
-        let is_unnamed =
-            |id| name(id).strip_prefix(symbols.module(id)).is_some_and(|rest| rest.starts_with("+0x"));
-        let unnamed = functions.keys().filter(|&&id| is_unnamed(id) && replaced.contains(symbols.module(id)));
-        let unnamed = unnamed.map(|&id| symbols.module(id).to_owned()).collect();
         let is_rebuilt = !replaced.is_empty() || !pairs.joined.is_empty();
-        Ok(Self { info, quality, is_rebuilt, twins, functions: pairs.joined, files: files.joined, unnamed })
+        let mismatches = mismatches(profile, &replaced, &sides);
+        Ok(Self {
+            info,
+            quality,
+            is_rebuilt,
+            twins,
+            functions: pairs.joined,
+            files: files.joined,
+            mismatches,
+        })
     }
 
     /// The function that stands for one of the base's.
@@ -103,10 +108,60 @@ impl Comparison {
     }
 
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
-        let unnamed = self.unnamed.iter().map(|module| {
-            format!("{module} is another build in the base, so its functions that have no symbols cannot be matched; keep its symbols")
-        });
-        self.quality.warnings().into_iter().map(|warning| format!("in the base: {warning}")).chain(unnamed)
+        let own = self.quality.warnings().into_iter().map(|warning| format!("in the base: {warning}"));
+        own.chain(self.mismatches.iter().cloned())
+    }
+}
+
+/// What keeps the code of a rebuilt binary from being matched.
+fn mismatches(profile: &Profile, replaced: &FxHashSet<String>, sides: &[Sides]) -> BTreeSet<String> {
+    let (symbols, programs) = (&profile.symbols, program_names(&profile.runs, &profile.bundles));
+    // A thread's name is the first fifteen bytes of its program's.
+    let is_renamed = |module: &str| {
+        programs.iter().any(|(name, &sides)| {
+            sides != OWN | BASE && (module == name || (name.len() == 15 && module.starts_with(name)))
+        })
+    };
+    let (mut found, mut present, mut inlining) = (BTreeSet::new(), 0, [0; 2]);
+    for ((site, _), sides) in profile.cct.sites().zip(sides) {
+        let Some(outer) = symbols.frames(site).first() else { continue };
+        let (name, module) = (&symbols.function(outer.function).name, symbols.module(outer.function));
+        if replaced.contains(module) || is_renamed(module) {
+            present |= sides;
+            inlining[0] |= if outer.location.is_some() { *sides } else { 0 };
+            inlining[1] |= if symbols.frames(site).len() > 1 { *sides } else { 0 };
+            found.extend(name.strip_prefix(module).filter(|rest| rest.starts_with("+0x")).map(|_| {
+                format!("{module} is another build on the other side, so its functions that have no symbols cannot be matched; keep its symbols")
+            }));
+        }
+    }
+    let is_lopsided = present == OWN | BASE && inlining[0] != present && inlining[1] != 0;
+    found.extend(is_lopsided.then(|| {
+        "only one side has debug information, and so inlined frames; compare with --no-inline".to_owned()
+    }));
+    found
+}
+
+fn program_names(runs: &[Run], bundles: &[Bundle]) -> FxHashMap<String, Sides> {
+    let mut names = FxHashMap::default();
+    for thread in bundles.iter().map(|bundle| &bundle.thread).filter(|thread| !thread.process.is_empty()) {
+        *names.entry(thread.process.clone()).or_default() |=
+            if runs[thread.run.index()].is_base { BASE } else { OWN };
+    }
+    names
+}
+
+/// If each side has one program that the other has not, gives the base's threads the other's name.
+pub(super) fn follow_renaming(runs: &[Run], bundles: &mut [Bundle]) {
+    let names = program_names(runs, bundles);
+    let only = |side| Vec::from_iter(names.iter().filter(|(_, sides)| **sides == side).map(|(name, _)| name));
+    if let (&[old], &[new]) = (&only(BASE)[..], &only(OWN)[..]) {
+        let threads =
+            bundles.iter_mut().map(|bundle| &mut bundle.thread).filter(|thread| thread.process == *old);
+        threads
+            .flat_map(|thread| [&mut thread.name, &mut thread.process])
+            .filter(|name| *name == old)
+            .for_each(|name| name.clone_from(new));
     }
 }
 

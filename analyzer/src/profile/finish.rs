@@ -20,9 +20,15 @@ impl Profile {
     /// Names the code, and fills in what is about all runs. With `whole_jobs`, ranks that are absent get a warning.
     pub fn finish(mut self, whole_jobs: bool) -> Result<Self> {
         let first_base = self.runs.partition_point(|run| !run.is_base);
+        let is_comparison = first_base < self.runs.len();
         let (own, base) = self.runs.split_at_mut(first_base);
         for side in [own, base] {
             refuse_leftovers(side)?;
+            if let Some(mixture) = mixture(side).filter(|_| is_comparison) {
+                bail!(
+                    "on one side of the comparison, {mixture}; give --base a folder, as a pattern gives it only one file"
+                );
+            }
             number(side);
             line_up(side);
         }
@@ -40,7 +46,10 @@ impl Profile {
         let quality = |runs: &[Run], default| {
             let mut sum = Quality::sum(&Vec::from_iter(runs.iter().map(|run| (run.label(), &run.quality))));
             sum.weigh(default, &self.metrics, &self.cct, &self.bundles);
-            sum.caveats.extend(caveats(runs, &self.metrics).chain(absent_ranks(runs).filter(|_| whole_jobs)));
+            sum.caveats.extend(
+                caveats(runs, &self.metrics)
+                    .chain(absent_ranks(runs).filter(|_| whole_jobs && (is_comparison || runs.len() > 1))),
+            );
             sum
         };
         let mut whole = Quality { missing, ..quality(own, MetricId::at(0)) };
@@ -48,6 +57,7 @@ impl Profile {
         if let Some(first) = base.first() {
             let comparison = Comparison::new(&self, describe(base), quality(base, first.metrics[0]))?;
             whole.caveats.extend(comparison.warnings());
+            super::comparison::follow_renaming(&self.runs, &mut self.bundles);
             self.info.duration = self.info.duration.max(comparison.info.duration);
             self.info.timeless |= comparison.info.timeless;
             self.comparison = Some(comparison);
@@ -68,6 +78,13 @@ fn refuse_leftovers(runs: &[Run]) -> Result<()> {
         ),
         _ => Ok(()),
     }
+}
+
+fn mixture(runs: &[Run]) -> Option<String> {
+    let sized = || runs.iter().filter_map(|run| Some((run.rank?.size?, &run.input)));
+    let (size, input) = sized().next()?;
+    let (other, second) = sized().find(|&(other, _)| other != size)?;
+    Some(format!("{input} is of a job of {size} ranks and {second} of a job of {other}"))
 }
 
 fn number(runs: &mut [Run]) {
@@ -121,23 +138,29 @@ fn caveats(runs: &[Run], metrics: &[Metric]) -> impl Iterator<Item = String> {
         },
     );
     let mut seen = BTreeSet::new();
-    let dated = runs.iter().filter(|run| run.info.started > 0 && !run.quality.by_perf);
-    let repeats =
-        dated.filter(|run| !seen.insert((run.info.started, &run.info.host, run.rank.map(|rank| rank.rank))));
+    let dated = runs.iter().filter(|run| run.info.started > 0);
+    let repeats = dated.filter(|run| {
+        !seen.insert((run.info.started, run.info.size, &run.info.host, run.rank.map(|rank| rank.rank)))
+    });
     let repeats: Vec<_> = repeats.collect();
-    uneven.chain(repeats.first().map(|first| {
-        let count = counted(repeats.len() as u64, "input");
-        format!(
-            "the same recording is counted again in {count}, such as {}; name each only once",
-            first.input
-        )
-    }))
+    let stray =
+        runs.iter().find(|run| run.rank.is_none()).filter(|_| runs.iter().any(|run| run.rank.is_some()));
+    let mixed = mixture(runs).or(stray.map(|run| format!("{} is of no rank, and others are", run.input)));
+    uneven
+        .chain(mixed.map(|mixed| format!("{mixed}, yet they are merged; to compare them, use --base")))
+        .chain(repeats.first().map(|first| {
+            let count = counted(repeats.len() as u64, "input");
+            format!(
+                "the same recording is counted again in {count}, such as {}; name each only once",
+                first.input
+            )
+        }))
 }
 
 fn absent_ranks(runs: &[Run]) -> Option<String> {
     let size = runs.iter().filter_map(|run| run.rank?.size).max()?;
     let present: BTreeSet<_> = runs.iter().filter_map(|run| Some(run.rank?.rank)).collect();
-    let absent = (0..size).find(|rank| !present.contains(rank)).filter(|_| runs.len() > 1)?;
+    let absent = (0..size).find(|rank| !present.contains(rank))?;
     Some(format!(
         "only {} of the job's {size} ranks are here; the first that is not is rank {absent}",
         present.len()

@@ -131,7 +131,7 @@ impl Merger {
         let add = |(id, &site): (SiteId, &Site)| {
             let frames = part.symbols.known_frames(id).map(|frames| frames.iter().map(&frame));
             let merged = match site {
-                Site::Kernel(_) | Site::Jit(_) | Site::Named(_) | Site::Variable(_) => {
+                Site::Kernel(_) | Site::Jit(_) | Site::Gpu(_) | Site::Named(_) | Site::Variable(_) => {
                     let frames = frames.into_iter().flatten().collect();
                     return self.named.site(profile, frames, matches!(site, Site::Variable(_)));
                 }

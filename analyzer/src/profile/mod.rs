@@ -171,7 +171,11 @@ impl Profile {
 
     /// The nanoseconds between a running thread's samples, if they are taken by time; else 0.
     pub fn sample_period(&self) -> u64 {
-        let clocks = self.info.events.iter().filter(|event| event.unit == Unit::Nanoseconds);
+        let clocks = self
+            .info
+            .events
+            .iter()
+            .filter(|event| event.unit == Unit::Nanoseconds && !event.trigger.is_call());
         clocks.map(|event| event.period).max().unwrap_or(0)
     }
 

@@ -23,7 +23,11 @@ pub fn fill_gaps(state: &State, damaged: bool, sums: &mut Accumulator) {
     for (index, (event, counts)) in state.run.events.iter().zip(&state.counts).enumerate() {
         let metric = sums.metrics[index];
         let event = &match counts.method.trigger {
-            Trigger::Blocking | Trigger::Allocation | Trigger::Transfer | Trigger::Creation => continue,
+            Trigger::Blocking
+            | Trigger::Allocation
+            | Trigger::Transfer
+            | Trigger::Creation
+            | Trigger::Issue => continue,
             Trigger::Rate(_) => Event { period: mean_weight(metric, &sums.bundles), ..event.clone() },
             Trigger::Period | Trigger::Timer => event.clone(),
         };

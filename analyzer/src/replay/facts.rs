@@ -52,7 +52,7 @@ pub fn run_info(state: &State, size: u64) -> RunInfo {
             false => shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),
         },
         has_end: state.end.is_some(),
-        paused: paused_time(state),
+        paused: state.paused().fold(0, |sum, pause| (pause.end - pause.start).saturating_add(sum)),
         status: state.end.as_ref().and_then(|end| end.status),
         host: printable(&run.host),
         kernel: printable(&run.kernel),
@@ -65,17 +65,6 @@ pub fn run_info(state: &State, size: u64) -> RunInfo {
         size,
         timeless: false,
     }
-}
-
-fn paused_time(state: &State) -> u64 {
-    let ends = state.pauses.iter().skip(1).map(|pause| pause.time).chain([state.last_time]);
-    let lengths = state
-        .pauses
-        .iter()
-        .zip(ends)
-        .filter(|(pause, _)| pause.paused)
-        .map(|(pause, end)| end.saturating_sub(pause.time));
-    lengths.fold(0, u64::saturating_add)
 }
 
 /// What the way of recording left out, or had to estimate.

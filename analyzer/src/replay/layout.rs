@@ -27,6 +27,13 @@ pub struct HeapMetrics {
     pub period: u64,
 }
 
+#[derive(Clone, Copy)]
+pub struct GpuMetrics {
+    pub time: MetricId,
+    pub idle: MetricId,
+    pub bytes: MetricId,
+}
+
 pub struct Layout {
     /// Each event's, then a variable's size if there are any, then the count of samples.
     pub metrics: Vec<Metric>,
@@ -34,6 +41,7 @@ pub struct Layout {
     pub first: Vec<MetricId>,
     pub waits: Option<WaitMetrics>,
     pub heap: Option<HeapMetrics>,
+    pub gpu: Option<GpuMetrics>,
     /// Bytes read and written.
     pub io: Option<[MetricId; 2]>,
     pub size: Option<MetricId>,
@@ -48,6 +56,7 @@ impl Layout {
             MetricId::at(metrics.len() - 1)
         };
         let (mut first, mut heap, mut io, mut wall, mut cpu) = (Vec::new(), None, None, None, None);
+        let mut gpu = None;
         for (event, counts) in state.run.events.iter().zip(&state.counts) {
             first.push(match counts.method.trigger {
                 Trigger::Allocation => {
@@ -57,6 +66,10 @@ impl Layout {
                 }
                 Trigger::Transfer => {
                     io.insert(["read-bytes", "write-bytes"].map(|name| add(name, Unit::Bytes)))[0]
+                }
+                Trigger::Issue => {
+                    let [time, idle] = ["gpu-time", "gpu-idle"].map(|name| add(name, Unit::Nanoseconds));
+                    gpu.insert(GpuMetrics { time, idle, bytes: add("gpu-copy-bytes", Unit::Bytes) }).time
                 }
                 Trigger::Creation => MetricId::at(0),
                 Trigger::Blocking => *wall.insert(add("wall-time", event.unit)),
@@ -76,12 +89,12 @@ impl Layout {
                 .into_iter()
                 .for_each(|part| metrics[part.index()].part_of = Some(waits.wall));
         }
-        Self { metrics, first, waits, heap, io, size, counter }
+        Self { metrics, first, waits, heap, gpu, io, size, counter }
     }
 
     /// The metrics, with what a sample of each stands for.
     pub fn into_grained(self, state: &State, bundles: &[Bundle]) -> Vec<Metric> {
-        let Self { mut metrics, first, waits, heap, counter, .. } = self;
+        let Self { mut metrics, first, waits, heap, gpu, counter, .. } = self;
         let mut sums = vec![(0.0, 0.0); metrics.len()];
         for sample in bundles.iter().flat_map(|bundle| &bundle.samples) {
             let ((sum, squares), weight) = (&mut sums[sample.metric.index()], sample.weight as f64);
@@ -95,6 +108,7 @@ impl Layout {
             match (counts.method.trigger, waits) {
                 (Trigger::Blocking, Some(waits)) => [waits.wall, waits.off_cpu, waits.idle]
                     .into_iter()
+                    .chain(gpu.map(|gpu| gpu.idle))
                     .for_each(|metric| set(metric, event.period)),
                 (trigger, _) if trigger.is_call() => {}
                 _ => set(metric, grain),

@@ -9,6 +9,7 @@ mod conserve;
 mod creation;
 mod deep;
 mod facts;
+mod gpu;
 mod history;
 mod import;
 mod layers;
@@ -85,10 +86,14 @@ fn assemble(
     if let Some(metrics) = layout.waits {
         waits::charge(state, metrics, &mut cct, &mut bundles);
     }
+    let target = gpu::Target { cct: &mut cct, bundles: &mut bundles, quality: &mut quality };
+    gpu::charge(state, &layout, &modules, found.issues, target);
     creation::hang(state, &found.origins, &mut cct, &mut bundles);
     let mut info = run_info(state, size);
-    let last_samples = bundles.iter().filter_map(|bundle| bundle.samples.last());
-    info.duration = last_samples.map(|sample| sample.time.saturating_add(1)).fold(info.duration, u64::max);
+    let last_samples =
+        bundles.iter().filter_map(|bundle| bundle.samples.last()).map(|sample| sample.time.saturating_add(1));
+    let streams = bundles.iter().map(|bundle| &bundle.thread).filter(|thread| thread.is_stream());
+    info.duration = last_samples.chain(streams.map(|stream| stream.life.end)).fold(info.duration, u64::max);
     for life in bundles.iter_mut().map(|bundle| &mut bundle.thread.life) {
         *life = life.start.min(info.duration)..life.end.min(info.duration);
     }
@@ -97,7 +102,7 @@ fn assemble(
     quality.lost = lost.map(|&(_, count)| count).fold(0, u64::saturating_add);
     quality.lost_mappings = state.lost_mappings;
     quality.by_agent = info.events.iter().any(|event| event.trigger == Trigger::Timer);
-    quality.caveats = caveats(state, &info);
+    quality.caveats.extend(caveats(state, &info));
     let run = Run {
         rank: state.rank,
         info,
@@ -106,7 +111,8 @@ fn assemble(
         unsampled: conserve::unsampled_through_time(state, &layout.first, &bundles),
         ..Run::default()
     };
-    let symbols = Symbols::of_recording(&cct, &modules, kernel, &state.jit_names, &found.variables);
+    let symbols =
+        Symbols::of_recording(&cct, &modules, kernel, &state.jit_names, &state.gpu.names, &found.variables);
     let (metrics, addressed) = (layout.into_grained(state, &bundles), found.addressed);
     Profile { addressed, cct, bundles, symbols, modules, ..Profile::of_run(run, metrics) }
 }

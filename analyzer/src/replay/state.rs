@@ -1,6 +1,7 @@
 //! Reads the state chunks: who ran, with what code, and what the counters saw.
 
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,8 +9,8 @@ use std::sync::Arc;
 use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
 use callgrove_format::identity::{Digest, Identity, Stamp};
 use callgrove_format::record::{
-    Backing, End, Event, JitSymbol, KernelSymbol, Mapping, Method, OffCpu, Original, Pause, Rank, Record,
-    Run, Share, System, Task, Trigger, Unentered, Unit, Waited,
+    Backing, End, Event, GpuWork, JitSymbol, KernelSymbol, Mapping, Method, OffCpu, Original, Pause, Rank,
+    Record, Run, Share, System, Task, Trigger, Unentered, Unit, Waited,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -40,6 +41,21 @@ impl Counts {
     }
 }
 
+/// What the GPUs did.
+#[derive(Default)]
+pub struct Gpu {
+    pub work: Vec<GpuWork>,
+    pub names: FxHashMap<u32, Vec<u8>>,
+    /// For each process that has used one, whether all its work was reported.
+    pub flushed: FxHashMap<u32, bool>,
+}
+
+impl Gpu {
+    pub fn is_flushed(&self, pid: u32) -> bool {
+        self.flushed.get(&pid) == Some(&true)
+    }
+}
+
 pub struct State {
     pub run: Run,
     pub end: Option<End>,
@@ -58,7 +74,8 @@ pub struct State {
     pub counts: Vec<Counts>,
     /// By thread, as far as any has them.
     pub waits: Vec<(Vec<Waited>, Vec<OffCpu>)>,
-    pub pauses: Vec<Pause>,
+    pauses: Vec<Pause>,
+    pub gpu: Gpu,
     pub unentered: Vec<Unentered>,
     pub kernel_symbols: Vec<KernelSymbol>,
     pub jit_names: Interner<JitId, Vec<u8>>,
@@ -146,6 +163,7 @@ impl State {
             agent: None,
             waits: Vec::new(),
             pauses: Vec::new(),
+            gpu: Gpu::default(),
             unentered: Vec::new(),
             run,
         }
@@ -228,6 +246,9 @@ impl State {
             Record::Pause(pause) => self.pauses.push(pause),
             Record::Waited(wait) => self.waits_of(wait.task, wait.time).0.push(wait),
             Record::OffCpu(sums) => self.waits_of(sums.task, sums.time).1.push(sums),
+            Record::GpuName(name) => _ = self.gpu.names.insert(name.number, name.name),
+            Record::GpuWork(work) => self.gpu.work.push(work),
+            Record::GpuState(state) => _ = self.gpu.flushed.insert(state.pid, state.flushed),
             Record::Unentered(program) => self.unentered.push(program),
             Record::AgentImage(agent) => self.agent = Some(agent.image),
             Record::Vdso(vdso) => self.vdso = Some(vdso.image),
@@ -270,10 +291,21 @@ impl State {
         &mut self.waits[thread]
     }
 
+    /// The times for which recording was paused.
+    pub fn paused(&self) -> impl Iterator<Item = Range<u64>> {
+        let ends = self.pauses.iter().skip(1).map(|pause| pause.time).chain([self.last_time]);
+        self.pauses
+            .iter()
+            .zip(ends)
+            .filter(|(pause, _)| pause.paused)
+            .map(|(pause, end)| pause.time..end.max(pause.time))
+    }
+
     /// The first event with a period in nanoseconds that samples running threads.
     pub fn clock_event(&self) -> Option<usize> {
         let is_clock = |(event, counts): (&Event, &Counts)| {
-            event.unit == Unit::Nanoseconds && counts.method.trigger != Trigger::Blocking
+            event.unit == Unit::Nanoseconds
+                && !matches!(counts.method.trigger, Trigger::Blocking | Trigger::Issue)
         };
         self.run.events.iter().zip(&self.counts).position(is_clock)
     }

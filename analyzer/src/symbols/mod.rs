@@ -18,6 +18,7 @@ pub(crate) use demangle::readable;
 pub(crate) use loops::{Loop, LoopId};
 pub(crate) use plt::Stubs;
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 pub(crate) use table::SymbolTable;
 pub(crate) use variables::{DataSymbols, Variables};
@@ -184,6 +185,7 @@ impl Symbols {
         modules: &[Arc<Module>],
         kernel: &[KernelSymbol],
         jit: &Interner<JitId, Vec<u8>>,
+        gpu: &FxHashMap<u32, Vec<u8>>,
         variables: &Variables,
     ) -> Self {
         let mut symbols = Self::default();
@@ -193,6 +195,10 @@ impl Symbols {
                 Site::Top | Site::ProgramStart | Site::ThreadStart | Site::Joint | Site::Named(_) => None,
                 Site::Jit(name) => {
                     Some((demangle::jit(&jit[name]), Origin::User(symbols.add_text("[jit]".to_owned()))))
+                }
+                Site::Gpu(name) => {
+                    let name = gpu.get(&name).map_or("<kernel>".to_owned(), |name| readable(name));
+                    Some((name, Origin::User(symbols.add_text("[gpu]".to_owned()))))
                 }
                 // The program has no such frames, but what the agent's work costs should not pass for its own.
                 Site::Code(module, offset) if modules[module.index()].is_agent() => {

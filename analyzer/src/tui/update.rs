@@ -184,7 +184,7 @@ impl App<'_> {
     }
 
     fn toggle(&mut self, what: Toggle) {
-        let has_ranks = self.profile.has_ranks();
+        let has_ranks = self.profile.has_ranks() && (what == Toggle::Stats || self.query.scaling.is_none());
         let finer = |grouping| match grouping {
             None if has_ranks => Some(Grouping::Rank),
             None | Some(Grouping::Rank) => Some(Grouping::Process),

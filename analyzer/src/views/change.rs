@@ -1,6 +1,6 @@
 //! How an item differs from the base, and whether chance could account for that.
 
-use std::collections::BTreeSet;
+use callgrove_format::record::Unit;
 
 use super::{Item, Query, Scaling, View, ViewKind};
 use crate::metrics::MetricId;
@@ -50,9 +50,7 @@ impl Change {
 impl Scaling {
     /// How many ranks the base has, and the other side.
     pub fn ranks(profile: &Profile) -> [usize; 2] {
-        let ranks =
-            |is_base| profile.runs.iter().filter(move |run| run.is_base == is_base).map(|run| run.number);
-        [true, false].map(|is_base| BTreeSet::from_iter(ranks(is_base)).len())
+        [true, false].map(|is_base| profile.runs.iter().filter(|run| run.is_base == is_base).count())
     }
 }
 
@@ -69,13 +67,20 @@ impl View<'_> {
     pub fn change(&self, item: &Item, metric: MetricId, inclusive: bool) -> Option<Change> {
         let (profile, value) = (self.scope.profile, |metric| item.cost(metric).part(inclusive));
         // Samples fall on a context like a Poisson process, or more evenly.
-        let variance = |metric| {
+        let variance = |metric, counter: Option<MetricId>| {
             let sampled = profile.metric(metric).follows.unwrap_or(metric);
-            (value(metric) as f64).powi(2) * profile.metric(sampled).grain as f64
-                / value(sampled).max(1) as f64
+            let (grain, amount) = (profile.metric(sampled).grain as f64, value(sampled).max(1) as f64);
+            // A block larger than the period is always recorded, so only so much of each sample is by chance.
+            let samples = counter
+                .map(value)
+                .filter(|&samples| samples > 0 && profile.metric(sampled).unit == Unit::Bytes);
+            let by_chance = samples.map_or(amount, |samples| amount.min(2.0 * grain * samples as f64));
+            (value(metric) as f64 / amount).powi(2) * grain * by_chance
         };
-        let twin = profile.twin(metric)?;
-        let margin = STANDARD_ERRORS * (variance(metric) + self.growth.powi(2) * variance(twin)).sqrt();
+        let (twin, counter) = (profile.twin(metric)?, profile.sample_counter());
+        let variances =
+            [variance(metric, counter), variance(twin, counter.and_then(|counter| profile.twin(counter)))];
+        let margin = STANDARD_ERRORS * (variances[0] + self.growth.powi(2) * variances[1]).sqrt();
         Some(Change {
             base: value(twin),
             now: value(metric),
@@ -101,7 +106,12 @@ impl View<'_> {
             }
             _ => format!("{:+.1}%", 100.0 * change.excess() / change.expected),
         };
-        format!("{} → {}, {verdict}", amount(change.base), amount(change.now))
+        let growth = if self.growth == 1.0 {
+            String::new()
+        } else {
+            format!(" × {}", (100.0 * self.growth).round() / 100.0)
+        };
+        format!("{}{growth} → {}, {verdict}", amount(change.base), amount(change.now))
     }
 
     /// If the total has grown by over `percent` and beyond sampling error: a line on that, and one for each main cause.

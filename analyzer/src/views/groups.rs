@@ -66,11 +66,23 @@ impl Selection {
     }
 
     /// The groups that statistics are over. The base is in none, and what belongs to no one thread is only in a rank.
-    pub(super) fn population(&self, profile: &Profile, by: Grouping) -> Vec<Vec<ThreadId>> {
+    /// With `of_streams`, GPU streams stand in for threads.
+    pub(super) fn population(&self, profile: &Profile, by: Grouping, of_streams: bool) -> Vec<Vec<ThreadId>> {
         let mut groups = IndexMap::<_, Vec<_>>::new();
         for (id, thread) in self.threads(profile).filter(|&(id, _)| !profile.run_of(id).is_base) {
-            if thread.pid != 0 || by == Grouping::Rank {
-                groups.entry(by.key(profile, id)).or_default().push(id);
+            let is_member = match by {
+                Grouping::Thread => thread.pid != 0 && thread.is_stream() == of_streams,
+                Grouping::Process => thread.pid != 0,
+                Grouping::Rank => true,
+            };
+            if is_member {
+                // Two runs of a job are twice as many ranks, and not ranks of twice the cost.
+                let key = if by == Grouping::Rank {
+                    Key::Number(thread.run.index(), 0)
+                } else {
+                    by.key(profile, id)
+                };
+                groups.entry(key).or_default().push(id);
             }
         }
         groups.into_values().collect()

@@ -36,7 +36,10 @@ impl Selection {
             Bundle { thread, hung, data: data.map(Box::new), ..costs.unwrap_or_default() }
         };
         profile.bundles = self.threads(profile).map(prune).collect();
-        let caveat = format!("it was packed with {}, and has only those samples", filters.join(", "));
+        let caveat = format!(
+            "it was packed with {}, and has only those samples, though the counts of samples are of all",
+            filters.join(", ")
+        );
         profile.runs.iter_mut().for_each(|run| run.quality.caveats.push(caveat.clone()));
     }
 

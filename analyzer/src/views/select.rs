@@ -16,8 +16,9 @@ impl Selection {
         &'a self,
         profile: &'a Profile,
     ) -> impl Iterator<Item = (ThreadId, &'a Thread)> {
-        let named = |pattern: &Pattern, name: &str, id: u32| {
-            id != 0 && (pattern.matches(name) || pattern.as_str() == id.to_string())
+        let named = |pattern: &Pattern, name: &str, id: u32| match id {
+            0 => !name.is_empty() && pattern.matches(name),
+            _ => pattern.matches(name) || pattern.as_str() == id.to_string(),
         };
         let all =
             profile.bundles.iter().enumerate().map(|(index, bundle)| (ThreadId::at(index), &bundle.thread));

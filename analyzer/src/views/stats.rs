@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::item::Members;
 use super::{Grouping, Item, Scope, View};
 use crate::ids::Id;
-use crate::metrics::MetricId;
+use crate::metrics::{Metric, MetricId};
 
 /// Running sums are kept after this many costs for each group.
 const SPACING: usize = 4;
@@ -58,9 +58,11 @@ struct Costs {
 }
 
 impl Spread {
-    fn new(scope: &Scope, by: Grouping) -> Self {
-        let (members, mut group_of) =
-            (scope.selection.population(scope.profile, by), vec![None; scope.profile.bundles.len()]);
+    fn new(scope: &Scope, by: Grouping, of_streams: bool) -> Self {
+        let (members, mut group_of) = (
+            scope.selection.population(scope.profile, by, of_streams),
+            vec![None; scope.profile.bundles.len()],
+        );
         for (threads, group) in members.iter().zip(0..) {
             threads.iter().for_each(|thread| group_of[thread.index()] = Some(group));
         }
@@ -157,7 +159,9 @@ impl View<'_> {
     /// `None` unless the query asks for them, and there is a group.
     pub(super) fn stats(&self, item: &Item, metric: MetricId, inclusive: bool) -> Option<Stats> {
         let (scope, by) = (&*self.scope, self.query.stats?);
-        let (spread, cost) = (self.spread.get_or_init(|| Spread::new(scope, by)), item.cost(metric));
+        let of_streams = Metric::OF_STREAMS.contains(&scope.profile.metric(metric).name.as_str());
+        let spread = self.spreads[usize::from(of_streams)].get_or_init(|| Spread::new(scope, by, of_streams));
+        let cost = item.cost(metric);
         // A root counts all of its cost as its own.
         let inclusive = inclusive || cost.exclusive == cost.inclusive;
         let compute = || {

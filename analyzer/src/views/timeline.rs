@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 
+use callgrove_format::record::Unit;
 use smallvec::SmallVec;
 
 use super::select::each_cost;
 use super::{Cost, InstanceId, Item, Scope};
-use crate::cct::{Sample, ThreadId};
+use crate::cct::{Bundle, Sample, Span, Special, ThreadId};
 use crate::ids::Id;
+use crate::text::quantity;
 
 /// Into how many parts the timeline's tree cuts the run.
 const SLICES: u64 = 40;
@@ -25,6 +27,8 @@ pub enum Cell {
     NoThread,
     /// Its thread has no selected sample.
     Quiet(ThreadId),
+    /// Its GPU stream had no work.
+    GpuIdle(ThreadId),
     /// Its thread was mostly in this frame.
     Running(ThreadId, InstanceId),
     /// Its thread was blocked in this frame.
@@ -36,7 +40,7 @@ impl Cell {
     pub fn frame(self) -> Option<InstanceId> {
         match self {
             Self::Running(_, frame) | Self::Blocked(_, frame) => Some(frame),
-            Self::NoThread | Self::Quiet(_) => None,
+            Self::NoThread | Self::Quiet(_) | Self::GpuIdle(_) => None,
         }
     }
 }
@@ -61,17 +65,18 @@ fn at_depth(scope: &Scope, leaf: InstanceId, depth: usize) -> InstanceId {
 }
 
 impl Timeline {
-    /// Puts each thread in the lane of its recording that has been free the longest. Ranks are in order.
+    /// Puts each thread in the lane of its recording that has been free the longest. Ranks are in order,
+    /// each with a lane for each of its GPU streams last.
     pub fn new(scope: &Scope) -> Self {
         let mut threads: Vec<_> =
             scope.selection.threads(scope.profile).filter(|(_, thread)| thread.pid != 0).collect();
         threads.sort_by_key(|&(id, thread)| {
             let run = scope.profile.run_of(id);
-            (run.is_base, run.number, thread.run, thread.life.start)
+            (run.is_base, run.number, thread.run, thread.is_stream().then_some(id), thread.life.start)
         });
         let (mut lanes, mut free_from, mut run) = (Vec::<Vec<_>>::new(), BinaryHeap::new(), None);
         for (id, thread) in threads {
-            if run.replace(thread.run) != Some(thread.run) {
+            if run.replace(thread.run) != Some(thread.run) || thread.is_stream() {
                 free_from.clear();
             }
             let is_free = free_from.peek().is_some_and(|&Reverse((end, _))| end <= thread.life.start);
@@ -109,11 +114,17 @@ impl Timeline {
         };
         let (waits, middle) =
             (costs(thread).map_or(&[][..], |costs| &costs.waits), time.start.midpoint(time.end));
-        if let Some(wait) = waits
+        let wait = waits
             .get(waits.partition_point(|wait| wait.time.end <= middle))
-            .filter(|wait| wait.time.start <= middle)
-            && let Some(frame) = leaf(wait.node)
-        {
+            .filter(|wait| wait.time.start <= middle);
+        if scope.profile.bundle(thread).thread.is_stream() {
+            let running = |work: &Span| {
+                leaf(work.node)
+                    .map_or(Cell::Quiet(thread), |frame| Cell::Running(thread, at_depth(scope, frame, depth)))
+            };
+            return wait.map_or(Cell::GpuIdle(thread), running);
+        }
+        if let Some(frame) = wait.and_then(|wait| leaf(wait.node)) {
             return Cell::Blocked(thread, at_depth(scope, frame, depth));
         }
         let spaced = |count: usize| {
@@ -134,6 +145,14 @@ impl Timeline {
             .or_else(|| Some(at_depth(scope, any()?, depth)))
             .map_or(Cell::Quiet(thread), |frame| Cell::Running(thread, frame))
     }
+}
+
+/// For how much of `time` a GPU stream had no work.
+fn idle_time(stream: &Bundle, time: &Range<u64>) -> Option<u64> {
+    let work = stream.waits[stream.waits.partition_point(|work| work.time.end <= time.start)..].iter();
+    let busy = work.take_while(|work| work.time.start < time.end).map(|work| work.part_in(time));
+    let length = stream.thread.is_stream().then(|| time.end.saturating_sub(time.start))?;
+    Some(busy.fold(length, u64::saturating_sub)).filter(|&idle| idle > 0)
 }
 
 /// The timeline for outputs: lanes, their threads, slices of time, and the frames at `depth` in each.
@@ -171,15 +190,16 @@ pub fn tree(scope: &Scope, depth: usize) -> Item {
                 text: None,
                 ..Item::of_threads(scope, String::new(), Vec::new(), &[&costs], Vec::new())
             };
-            (!frames.is_empty()).then(|| {
-                Item::of_threads(
-                    scope,
-                    seconds(&shown),
-                    Vec::new(),
-                    &[],
-                    frames.into_iter().map(frame).collect(),
-                )
-            })
+            let gap =
+                idle_time(profile.bundle(thread), &(shown.start.max(time.start)..shown.end.min(time.end)))
+                    .map(|idle| {
+                        let name =
+                            format!("{} for {}", Special::GpuIdle.name(), quantity(idle, Unit::Nanoseconds));
+                        Item::of_threads(scope, name, Vec::new(), &[], Vec::new())
+                    });
+            let children: Vec<_> = frames.into_iter().map(frame).chain(gap).collect();
+            (!children.is_empty())
+                .then(|| Item::of_threads(scope, seconds(&shown), Vec::new(), &[], children))
         };
         let slices = (first..=last.min(first + SLICES)).filter_map(slice).collect();
         Item::of_threads(scope, profile.thread_label(thread), vec![thread], &[], slices)

@@ -30,7 +30,8 @@ pub struct View<'p> {
     pub(super) sources: &'p Sources,
     /// By function, the file that most of its sampled code is from.
     files: OnceCell<Vec<Option<TextId>>>,
-    pub(super) spread: Rc<OnceCell<Spread>>,
+    /// For the metrics of threads, and those of GPU streams.
+    pub(super) spreads: Rc<[OnceCell<Spread>; 2]>,
     /// What the base's costs are multiplied by, to give those that are expected.
     pub(super) growth: f64,
 }
@@ -39,7 +40,7 @@ impl<'p> View<'p> {
     /// Arranges a scope.
     pub fn new(scope: Rc<Scope<'p>>, query: Query, sources: &'p Sources) -> Self {
         let growth = query.growth(scope.profile);
-        Self { scope, query, sources, files: OnceCell::new(), spread: Rc::default(), growth }
+        Self { scope, query, sources, files: OnceCell::new(), spreads: Rc::default(), growth }
     }
 
     /// The query's metric. In a comparison the base's is added, so that what has vanished still has room.
@@ -115,7 +116,7 @@ impl<'p> View<'p> {
         };
         children.iter_mut().for_each(|child| child.level = item.level + 1);
         let in_own_order = (self.query.view == ViewKind::Timeline
-            && children.iter().any(|child| child.label.is_none()))
+            && children.iter().all(|child| child.label.is_none()))
             || (matches!(self.query.view, ViewKind::Source | ViewKind::Assembly) && item.level == 1);
         if !in_own_order {
             self.sort(&mut children);

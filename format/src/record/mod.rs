@@ -7,7 +7,9 @@ mod sources;
 
 use bincode::{Decode, Encode};
 use serde::{Deserialize, Serialize};
-pub use sources::{AgentImage, Method, OffCpu, Pause, Share, Trigger, Unentered, Waited};
+pub use sources::{
+    AgentImage, GpuName, GpuState, GpuWork, Method, OffCpu, Pause, Share, Trigger, Unentered, Waited,
+};
 
 use crate::address::{Address, FileOffset};
 use crate::arch::Arch;
@@ -80,6 +82,9 @@ records! {
     23 => AgentImage,
     24 => Unentered,
     25 => Rank,
+    26 => GpuName,
+    27 => GpuWork,
+    28 => GpuState,
 }
 
 /// What was recorded, where and how. It is repeated, so that one damaged chunk cannot take it.

@@ -35,12 +35,14 @@ pub enum Trigger {
     Transfer,
     /// Each of its calls to create a thread.
     Creation,
+    /// Each of its calls that give a GPU work; see [`GpuWork`].
+    Issue,
 }
 
 impl Trigger {
     /// Whether the event's samples are the stacks of calls, and have their numbers in place of weights.
     pub fn is_call(self) -> bool {
-        matches!(self, Self::Allocation | Self::Transfer | Self::Creation)
+        matches!(self, Self::Allocation | Self::Transfer | Self::Creation | Self::Issue)
     }
 }
 
@@ -112,4 +114,43 @@ pub struct Unentered {
     pub path: Vec<u8>,
     /// Why not, and what would help.
     pub reason: String,
+}
+
+/// The name of a kernel, or of a kind of copy.
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub struct GpuName {
+    /// What work calls it.
+    pub number: u32,
+    /// A kernel's is mangled.
+    pub name: Vec<u8>,
+}
+
+/// A device ran a kernel, a copy or a fill.
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+pub struct GpuWork {
+    /// When it began.
+    pub time: u64,
+    /// For how long.
+    pub duration: u64,
+    /// The process.
+    pub pid: u32,
+    /// The device, as that process numbers them.
+    pub device: u32,
+    /// The stream.
+    pub stream: u32,
+    /// What ties it to the [call](crate::calls::Deed::Issue) that issued it.
+    pub correlation: u32,
+    /// The number of its [`GpuName`].
+    pub name: u32,
+    /// The bytes that it copied.
+    pub bytes: u64,
+}
+
+/// A process has begun to report its GPU work, or has reported all of it.
+#[derive(Clone, Copy, Debug, PartialEq, Encode, Decode)]
+pub struct GpuState {
+    /// The process.
+    pub pid: u32,
+    /// Which of the two.
+    pub flushed: bool,
 }

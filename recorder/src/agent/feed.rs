@@ -5,15 +5,16 @@ use std::os::unix::ffi::OsStringExt;
 use callgrove_format::arch::Arch;
 use callgrove_format::calls::{Call, Deed};
 use callgrove_format::kernel::{Abi, MappedFile, RawMapping, RawSample};
-use callgrove_format::record::{Task, TaskCount, Unentered};
+use callgrove_format::record::{GpuState, GpuWork, Task, TaskCount, Unentered};
 use rustc_hash::FxHashMap;
 
 use super::Duties;
 use super::census::Census;
-use super::obstacle::{self, Obstacle};
-use super::shared::{Message, kind};
+use super::obstacle::{self, Obstacle, gpu_failure};
+use super::shared::{GPU_RECORD_WORDS, Message, gpu_news, kind};
 use super::stacks::StackNumbers;
 use crate::drain::Drain;
+use crate::gpu::{Decoded, Decoder};
 use crate::source::EventIndex;
 
 /// How many programs with no profile are named at the end, and in the trace.
@@ -23,6 +24,7 @@ const NOTED: usize = 20;
 pub struct Feed {
     pub duties: Duties,
     stacks: StackNumbers,
+    gpu: Decoder,
     /// Whether no other source tells of tasks and mappings.
     tracks: bool,
     pub census: Census,
@@ -54,15 +56,19 @@ fn sample_of(task: Task, weight: u64, words: &[u64]) -> Option<RawSample<'_>> {
 }
 
 fn note_once(list: &mut Vec<Unentered>, path: Vec<u8>, obstacle: Obstacle) {
+    note_reason(list, path, obstacle.describe().to_owned());
+}
+
+fn note_reason(list: &mut Vec<Unentered>, path: Vec<u8>, reason: String) {
     if list.len() < NOTED && list.iter().all(|known| known.path != path) {
-        list.push(Unentered { path, reason: obstacle.describe().to_owned() });
+        list.push(Unentered { path, reason });
     }
 }
 
 impl Feed {
     pub fn new(duties: Duties, tracks: bool) -> Self {
-        let (stacks, census, programs, unentered) = Default::default();
-        Self { duties, stacks, tracks, census, programs, unentered, noted: 0, has_entered: false }
+        let (stacks, gpu, census, programs, unentered) = Default::default();
+        Self { duties, stacks, gpu, tracks, census, programs, unentered, noted: 0, has_entered: false }
     }
 
     /// Notes that a program is being started, and says what will keep the agent out of it.
@@ -85,6 +91,7 @@ impl Feed {
         let (key, event) = match deed {
             Deed::Create => (address, self.duties.threads),
             Deed::Read | Deed::Write => (key, self.duties.io),
+            Deed::Issue => (key, self.duties.gpu),
             _ => (key, self.duties.heap.map(|(event, _)| event)),
         };
         let stack = if deed.has_stack() { self.stacks.of(task.pid, key) } else { 0 };
@@ -107,13 +114,34 @@ impl Feed {
         let paused = drain.is_paused();
         match (message.kind, message.words) {
             (kind::STACK, &[key, ref rest @ ..]) => {
-                let Duties { heap, io, threads, .. } = self.duties;
-                if let Some((event, number)) =
-                    heap.map(|(event, _)| event).or(io).or(threads).zip(self.stacks.define(task.pid, key))
+                let Duties { heap, io, threads, gpu, .. } = self.duties;
+                if let Some((event, number)) = heap
+                    .map(|(event, _)| event)
+                    .or(io)
+                    .or(threads)
+                    .or(gpu)
+                    .zip(self.stacks.define(task.pid, key))
                 {
                     self.sample(time, 0, event, sample_of(task, number, rest), drain);
                 }
             }
+            (kind::GPU_RECORD, words) if words.len() >= GPU_RECORD_WORDS => {
+                let (record, name) = words.split_at(GPU_RECORD_WORDS);
+                match self.gpu.decode(task.pid, bytemuck::cast_slice(record), text(name)) {
+                    Decoded::Work(name, work) => {
+                        name.into_iter().for_each(|name| drain.note(name));
+                        // The program's clock may be in another time namespace.
+                        let time = work.time.wrapping_add(time.wrapping_sub(message.time));
+                        self.duties
+                            .gpu
+                            .into_iter()
+                            .for_each(|event| drain.gpu_work(event, GpuWork { time, ..work }));
+                    }
+                    Decoded::Untimed => self.gpu_news(time, task, gpu_news::DROPPED, 1, drain),
+                    Decoded::Other => {}
+                }
+            }
+            (kind::GPU_NEWS, &[news, detail]) => self.gpu_news(time, task, news, detail, drain),
             (kind::OWN_ALLOCATOR | kind::CONFINED, _) => {
                 let obstacle =
                     if message.kind == kind::CONFINED { Obstacle::Confined } else { Obstacle::OwnAllocator };
@@ -187,6 +215,19 @@ impl Feed {
                 );
             }
             _ => {}
+        }
+    }
+
+    fn gpu_news(&mut self, time: u64, task: Task, news: u64, detail: u64, drain: &mut Drain) {
+        let pid = task.pid;
+        match (news, self.duties.gpu) {
+            (gpu_news::BEGAN, _) => {
+                drain.ignore_waits(time, task);
+                drain.note(GpuState { pid, flushed: false });
+            }
+            (gpu_news::FLUSHED, _) => drain.note(GpuState { pid, flushed: true }),
+            (gpu_news::DROPPED, Some(event)) => drain.lost_samples(time, event, detail),
+            _ => note_reason(&mut self.unentered, self.census.name(pid), gpu_failure(news, detail)),
         }
     }
 

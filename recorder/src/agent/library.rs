@@ -43,6 +43,7 @@ fn tailor(duties: Duties) -> io::Result<(Vec<u8>, String)> {
         ("timers", duties.timers.is_some()),
         ("heap", duties.heap.is_some()),
         ("io", duties.io.is_some()),
+        ("gpu", duties.gpu.is_some()),
         ("jumps", duties.heap.is_some() || duties.io.is_some()),
     ] {
         let section =

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
-use super::shared::{Settings, Shared};
+use super::shared::{Header, Settings, Shared};
+use crate::gpu::Cupti;
 
 pub struct Memory {
     file: File,
@@ -20,7 +21,7 @@ pub struct Memory {
 
 impl Memory {
     /// The calling thread must live, and be the one to drop it.
-    pub fn new(settings: Settings) -> io::Result<Self> {
+    pub fn new(settings: Settings, cupti: &Cupti) -> io::Result<Self> {
         let token = format!("{:016x}", fastrand::u64(..));
         let file = File::from(memfd_create(
             format!("callgrove-{token}"),
@@ -34,6 +35,11 @@ impl Memory {
         // view. The lifeline has room for a mutex, and the attributes are initialised before their use.
         unsafe {
             map.as_mut_ptr().cast::<Settings>().write(settings);
+            let paths = &raw mut (*map.as_mut_ptr().cast::<Header>()).cupti;
+            for (place, path) in (*paths).iter_mut().zip(cupti) {
+                let bytes = path.iter().flat_map(|path| path.as_os_str().as_encoded_bytes());
+                place.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+            }
             let memory = Self { file, token, shared: Shared::new(map.as_mut_ptr(), &settings), _map: map };
             libc::pthread_mutexattr_init(attributes.as_mut_ptr());
             libc::pthread_mutexattr_setpshared(attributes.as_mut_ptr(), libc::PTHREAD_PROCESS_SHARED);

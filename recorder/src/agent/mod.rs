@@ -25,10 +25,11 @@ use feed::Feed;
 use library::Library;
 pub use library::{IMAGE, is_agent};
 use memory::Memory;
-pub use shared::{SIGNAL as WAKE_SIGNAL, STACK_WORDS};
+pub use shared::{INJECTION, SIGNAL as WAKE_SIGNAL, STACK_WORDS, is_known_cupti};
 use shared::{Settings, Unread};
 
 use crate::drain::Drain;
+use crate::gpu::Cupti;
 use crate::keep::Cache;
 use crate::machine::{Clock, Machine};
 use crate::source::{EventIndex, Reading};
@@ -44,6 +45,8 @@ pub struct Duties {
     pub io: Option<EventIndex>,
     /// Report the creation of threads.
     pub threads: Option<EventIndex>,
+    /// Report GPU work.
+    pub gpu: Option<EventIndex>,
 }
 
 /// The agents of one run.
@@ -61,7 +64,13 @@ pub struct Agent {
 
 impl Agent {
     /// With `tracks`, no other source tells of tasks and mappings.
-    pub(crate) fn new(machine: &Machine, cache: &Cache, duties: Duties, tracks: bool) -> Result<Self> {
+    pub(crate) fn new(
+        machine: &Machine,
+        cache: &Cache,
+        duties: Duties,
+        cupti: &Cupti,
+        tracks: bool,
+    ) -> Result<Self> {
         let small_rings = (2 * machine.cpus.len() as u32).max(8);
         let settings = Settings {
             recorder: std::process::id(),
@@ -69,9 +78,10 @@ impl Agent {
             timer_period: duties.timers.map_or(0, |(_, period)| period),
             heap_period: duties.heap.map_or(0, |(_, period)| period),
             creations: duties.threads.is_some().into(),
+            gpu: duties.gpu.is_some().into(),
             tick: Clock::tick(),
         };
-        let memory = Memory::new(settings).context("cannot make memory to share with the agent")?;
+        let memory = Memory::new(settings, cupti).context("cannot make memory to share with the agent")?;
         let library = Library::place(cache, duties).context("cannot unpack the agent")?;
         let (unread, feed) = (vec![Unread::default(); memory.shared.rings()], Feed::new(duties, tracks));
         Ok(Self { memory, library, clock: machine.clock, unread, taken: 0, queue: BinaryHeap::new(), feed })
@@ -96,6 +106,7 @@ impl Agent {
             }
         }
         command.env("LD_PRELOAD", preload).env(shared::VARIABLE, self.memory.address());
+        command.envs(self.feed.duties.gpu.map(|_| (INJECTION, self.library.path())));
     }
 
     /// Makes the messages written so far visible.

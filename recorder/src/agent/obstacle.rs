@@ -10,6 +10,8 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, NativeEndian, Object, ReadCache, elf};
 use rustix::process::{getgid, getuid};
 
+use super::shared::gpu_news;
+
 /// The kernel follows `#!` this many times.
 const MOST_INTERPRETERS: usize = 4;
 
@@ -49,6 +51,27 @@ impl Obstacle {
             }
         }
     }
+}
+
+/// Why a process's GPU work is not recorded, given one of [`gpu_news`] and its detail.
+pub fn gpu_failure(news: u64, detail: u64) -> String {
+    const PRIVILEGES: [u64; 2] = [35, 40];
+    const IN_USE: u64 = 39;
+    let cause = match (news, detail) {
+        (gpu_news::NO_CUPTI, _) => "CUPTI could not be loaded; name it in CALLGROVE_CUPTI".to_owned(),
+        (gpu_news::UNKNOWN_VERSION, _) => format!(
+            "its CUPTI has API version {detail}, which this release does not know; use CUDA 12.0 to 13.5"
+        ),
+        (gpu_news::REFUSED, IN_USE) => "another tool is using CUPTI; run it without that".to_owned(),
+        (gpu_news::REFUSED, _) if PRIVILEGES.contains(&detail) => {
+            "the driver allows no profiling to this user; ask its administrator".to_owned()
+        }
+        (gpu_news::REFUSED, _) => {
+            format!("CUPTI gave error {detail}; name one that is no newer than the driver in CALLGROVE_CUPTI")
+        }
+        _ => "no thread could be started; raise `ulimit -u`".to_owned(),
+    };
+    format!("its GPU work is missing, as {cause}")
 }
 
 /// The file behind the program with this name or path, if something keeps the agent out of it.

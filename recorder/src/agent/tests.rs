@@ -12,7 +12,7 @@ use super::shared::{Ring, Settings};
 const CAPACITY: usize = 1 << 17;
 
 fn memory() -> Memory {
-    Memory::new(Settings { small_rings: 1, ..Settings::default() }).unwrap()
+    Memory::new(Settings { small_rings: 1, ..Settings::default() }, &Default::default()).unwrap()
 }
 
 fn send(ring: Ring, number: u64, words: usize) -> bool {

@@ -51,7 +51,7 @@ impl Meter {
             Source::Wall(Instant::now())
         } else {
             ensure!(
-                !ProgramCalls.names().contains(&spec.name),
+                !ProgramCalls.names().contains(&spec.name) && spec.name != crate::source::gpu::NAME,
                 "{0} is recorded and not counted; use `rec -e {0}`",
                 spec.name
             );

@@ -9,7 +9,7 @@ use callgrove_format::batch::{BatchWriter, Head, Sample};
 use callgrove_format::calls::{Call, CallWriter, Deed};
 use callgrove_format::chunk::Kind;
 use callgrove_format::kernel::{Body, KernelRecord};
-use callgrove_format::record::{Event, Lost, Method, Pause, Record, Run, Task, TaskCount};
+use callgrove_format::record::{Event, GpuWork, Lost, Method, Pause, Record, Run, Task, TaskCount};
 use finals::FinalCounts;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use tally::Tally;
@@ -130,7 +130,7 @@ impl<'a> Drain<'a> {
             }
             (Body::Lost { count }, Channel::Samples(_) | Channel::Switches(_), Some(event)) => {
                 self.has_lost_switches |= matches!(channel, Channel::Switches(_));
-                self.state.extend(self.tallies[usize::from(event)].lost_in_ring(time, event, count));
+                self.lost_samples(time, event, count);
             }
             (Body::Lost { count }, Channel::Tasks(_), _) => self.lost_state(time, count),
             (Body::Throttle { stream, on: true }, ..) => _ = self.throttled_since.insert(stream, time),
@@ -146,13 +146,22 @@ impl<'a> Drain<'a> {
     /// Stores one of the program's calls. In a pause, only those matter that end or begin something.
     #[inline]
     pub fn call(&mut self, event: EventIndex, call: &Call) {
-        let is_cost = call.deed.has_stack() && call.deed != Deed::Create;
+        let is_cost = call.deed.has_stack() && !matches!(call.deed, Deed::Create | Deed::Issue);
         if !(is_cost && self.paused) {
             self.tallies[usize::from(event)].samples += u64::from(is_cost);
             if self.calls.push(call) {
                 self.flush();
             }
         }
+    }
+
+    pub fn gpu_work(&mut self, event: EventIndex, work: GpuWork) {
+        self.tallies[usize::from(event)].samples += 1;
+        self.note(work);
+    }
+
+    pub fn lost_samples(&mut self, time: u64, event: EventIndex, count: u64) {
+        self.state.extend(self.tallies[usize::from(event)].lost_in_ring(time, event, count));
     }
 
     /// Notes that records of tasks or mappings were dropped, or with a count of zero that some may have been.

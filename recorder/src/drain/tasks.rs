@@ -31,8 +31,13 @@ impl Drain<'_> {
         self.note(Name { time, task, name: name.to_vec(), exec });
     }
 
-    pub fn exit(&mut self, time: u64, task: Task) {
+    /// Stops following a thread's time off the CPU.
+    pub fn ignore_waits(&mut self, time: u64, task: Task) {
         self.with_waits(|waits, _| waits.end(task, time));
+    }
+
+    pub fn exit(&mut self, time: u64, task: Task) {
+        self.ignore_waits(time, task);
         self.adopted.remove(&task);
         self.tracker.exit(task);
         if !self.tracker.knows(task.pid) {

@@ -33,7 +33,8 @@ pub fn record(options: &Options, inheritance: &Inheritance) -> Result<u8> {
     // Only a command runs where the launcher has put `rec`.
     machine.placement.take_if(|_| target != Target::Command);
     let (by_agent, refusal) = choose_sampler(&machine, &target, options.sampler)?;
-    let setup = Setup { machine: &machine, target: &target, frequency: options.frequency, by_agent };
+    let program = options.command.first().map(AsRef::as_ref);
+    let setup = Setup { machine: &machine, target: &target, program, frequency: options.frequency, by_agent };
     let mut sources = Registry::new(setup, &options.events)?;
     let cache = Cache::new(Invoker::find(), options.store_size.as_u64());
     let path = &output_path(options.output.as_deref(), rank);

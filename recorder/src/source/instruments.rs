@@ -12,12 +12,14 @@ use crate::perf::{Change, Demand, Perf, Request};
 use crate::waits::Watch;
 
 /// What the events of a run need.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Needs {
     /// The kernel's rings, if any of its events is used.
     pub rings: Option<Demand>,
     /// What the agent is to do, if anything.
     pub agent: Option<Duties>,
+    /// What it is to load, for GPU work.
+    pub cupti: crate::gpu::Cupti,
     /// Whether samples have data addresses.
     pub addresses: bool,
     /// A watch on threads that are off the CPU.
@@ -35,7 +37,8 @@ pub struct Instruments {
 impl Instruments {
     pub(crate) fn new(machine: &Machine, needs: &Needs, cache: &Cache, paused: bool) -> Result<Self> {
         let perf = needs.rings.map(|demand| Perf::new(machine, demand, !paused)).transpose()?;
-        let agent = needs.agent.map(|duties| Agent::new(machine, cache, duties, perf.is_none()));
+        let agent =
+            needs.agent.map(|duties| Agent::new(machine, cache, duties, &needs.cupti, perf.is_none()));
         Ok(Self { perf, agent: agent.transpose()? })
     }
 

@@ -3,6 +3,7 @@
 //! A new source is a file here and a line in `registry::all_sources`.
 
 mod cpu_time;
+pub(crate) mod gpu;
 mod instruments;
 mod kernel_events;
 mod program_calls;
@@ -48,6 +49,8 @@ pub struct Setup<'a> {
     pub machine: &'a Machine,
     /// Whose events are wanted.
     pub target: &'a Target,
+    /// The command's first word.
+    pub program: Option<&'a std::ffi::OsStr>,
     /// Samples per second.
     pub frequency: Option<u32>,
     /// Whether the agent samples time.
@@ -117,9 +120,9 @@ pub trait SampleSource {
         vec![self.name().to_owned()]
     }
 
-    /// Another event that must be recorded along with `spec`.
-    fn companion(&self, _spec: &EventSpec) -> Option<EventSpec> {
-        None
+    /// The other events that must be recorded along with `spec`.
+    fn companions(&self, _spec: &EventSpec) -> &[&str] {
+        &[]
     }
 
     /// Takes on `spec` as event `index`, describes it and adds what it `needs`, or gives `None` if the

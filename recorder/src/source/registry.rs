@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use callgrove_format::record::{Event, Method};
 
 use super::cpu_time::{self, CpuTime};
+use super::gpu::Gpu;
 use super::kernel_events::KernelEvents;
 use super::program_calls::ProgramCalls;
 use super::wall_time::WallTime;
@@ -16,6 +17,7 @@ fn all_sources() -> Vec<Box<dyn SampleSource>> {
         Box::<CpuTime>::default(),
         Box::<WallTime>::default(),
         Box::new(ProgramCalls),
+        Box::new(Gpu),
         Box::new(KernelEvents::new()),
     ]
 }
@@ -45,7 +47,10 @@ impl Registry {
             if specs.iter().any(|earlier| earlier.name == spec.name) {
                 bail!("the event {} is given twice; give it once", spec.name);
             }
-            let companions = all.iter().filter_map(|source| source.companion(spec));
+            let companions = all
+                .iter()
+                .flat_map(|source| source.companions(spec))
+                .map(|&name| EventSpec { name: name.into(), ..spec.clone() });
             let is_new =
                 |companion: &EventSpec| asked.iter().chain(&specs).all(|other| other.name != companion.name);
             let companions: Vec<_> = companions.filter(is_new).collect();

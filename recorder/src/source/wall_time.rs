@@ -12,7 +12,7 @@ use crate::source::Domain;
 use crate::target::Target;
 use crate::waits::{self, Watch};
 
-const NAME: &str = "wall-time";
+pub const NAME: &str = "wall-time";
 
 #[derive(Default)]
 pub struct WallTime {
@@ -31,8 +31,8 @@ impl SampleSource for WallTime {
         vec![Offer { name: NAME.into(), source: "time", description, reason }]
     }
 
-    fn companion(&self, spec: &EventSpec) -> Option<EventSpec> {
-        (spec.name == NAME).then(|| EventSpec { name: cpu_time::NAME.into(), ..spec.clone() })
+    fn companions(&self, spec: &EventSpec) -> &[&str] {
+        if spec.name == NAME { &[cpu_time::NAME] } else { &[] }
     }
 
     fn resolve(

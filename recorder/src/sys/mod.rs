@@ -2,6 +2,7 @@
 
 pub mod launch;
 pub mod pfm;
+pub mod probe;
 pub mod signals;
 pub mod usage;
 pub mod user;

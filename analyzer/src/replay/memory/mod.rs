@@ -21,6 +21,7 @@ use owners::Owners;
 use rustc_hash::FxHashMap;
 use tally::Tally;
 
+use super::gpu::Issue;
 use super::layout::Layout;
 use super::state::State;
 use super::sums::Accumulator;
@@ -65,6 +66,8 @@ pub struct Findings {
     pub addressed: BTreeSet<MetricId>,
     /// The stack that each thread was created from.
     pub origins: FxHashMap<ThreadId, NodeId>,
+    /// The calls that gave a GPU work.
+    pub issues: Vec<Issue>,
 }
 
 struct Replay<'a, 'b> {
@@ -80,6 +83,7 @@ struct Replay<'a, 'b> {
     heap: Heap,
     owners: Option<Owners<'a>>,
     origins: FxHashMap<ThreadId, NodeId>,
+    issues: Vec<Issue>,
 }
 
 /// The bundles' samples must be in the order in which they were counted.
@@ -107,6 +111,7 @@ pub fn replay(
         tally: Tally::new(state),
         heap: Heap::new(layout.heap.map_or(1, |heap| heap.period), layout.size.is_some()),
         origins: FxHashMap::default(),
+        issues: Vec::new(),
     };
     let unpack = |chunk: &Chunk| (*chunk, trace.payload(chunk).map_err(|error| chunk.damaged(error)));
     crate::parallel::in_order(chunks.into_iter(), unpack, |(chunk, payload)| {
@@ -117,13 +122,13 @@ pub fn replay(
     });
     replay.catch_up(u64::MAX);
 
-    let Replay { sums, mut tally, heap, owners, origins, .. } = replay;
+    let Replay { sums, mut tally, heap, owners, origins, issues, .. } = replay;
     let (variables, addressed) = owners.map(|owners| owners.finish(sums)).unwrap_or_default();
     if let Some(metrics) = layout.heap {
         heap.finish(metrics, &mut tally, sums);
     }
     tally.finish(layout, sums);
-    Findings { variables, addressed, origins }
+    Findings { variables, addressed, origins, issues }
 }
 
 impl Replay<'_, '_> {
@@ -190,6 +195,19 @@ impl Replay<'_, '_> {
                     self.sums,
                 );
                 self.tally.add(slot, call.time, call.amount, 0.0, self.layout, self.sums);
+            }
+            (Deed::Issue, ..) => {
+                let known =
+                    self.sums.stacks.get(&call.stack).copied().zip(state.by_tid.at(call.task.tid, call.time));
+                let (pid, correlation, time) = (call.task.pid, call.address as u32, call.time);
+                self.issues.extend(known.map(|((node, partial), thread)| Issue {
+                    pid,
+                    correlation,
+                    time,
+                    thread,
+                    node,
+                    partial,
+                }));
             }
             (Deed::Create, ..) => {
                 let stack = self.sums.stacks.get(&call.stack).map(|&(node, _)| node);

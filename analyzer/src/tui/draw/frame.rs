@@ -6,6 +6,7 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthChar;
 
 use super::{item_name, shown_name};
+use crate::cct::Special;
 use crate::text::{counted, quantity, share};
 use crate::tui::app::{App, Pane, Tab};
 use crate::tui::keys::Action;
@@ -136,6 +137,7 @@ fn selection(app: &App) -> String {
                 Some(Cell::Running(id, frame) | Cell::Blocked(id, frame)) => {
                     format!("{}  {}", thread(id), app.scope.name(app.scope.label_of(frame)))
                 }
+                Some(Cell::GpuIdle(id)) => format!("{}  {}", thread(id), Special::GpuIdle.name()),
                 Some(Cell::Quiet(id)) => format!("{}  no samples", thread(id)),
                 _ => Timeline::NO_THREAD.to_owned(),
             };

@@ -10,6 +10,8 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 
 use super::{put_lines, shown_name};
+use crate::cct::Special;
+use crate::metrics::Metric;
 use crate::text::quantity;
 use crate::tui::app::{App, Pane};
 use crate::tui::keys::Action;
@@ -80,7 +82,7 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
             format!("{name:NAMES$.NAMES$} "),
             if lane == pane.lane { Style::new().bold() } else { Style::new() },
         )];
-        for run in cells.chunk_by(|a, b| *a == Cell::NoThread && *b == Cell::NoThread) {
+        for run in cells.chunk_by(|a, b| a == b && matches!(a, Cell::NoThread | Cell::GpuIdle(_))) {
             match run[0] {
                 Cell::Running(_, frame) => spans
                     .extend(areas.get_index_of(&scope.label_of(frame)).map(|place| swatches[place].clone())),
@@ -93,8 +95,10 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
                     }))
                 }
                 Cell::Quiet(_) => spans.push("·".into()),
-                Cell::NoThread => {
-                    let text = if run.len() >= Timeline::NO_THREAD.len() { Timeline::NO_THREAD } else { "" };
+                gap @ (Cell::NoThread | Cell::GpuIdle(_)) => {
+                    let name =
+                        if gap == Cell::NoThread { Timeline::NO_THREAD } else { Special::GpuIdle.name() };
+                    let text = if run.len() >= name.len() { name } else { "" };
                     spans.extend(
                         format!("{text:^0$}", run.len()).chars().map(|letter| letter.to_string().dim()),
                     );
@@ -119,7 +123,9 @@ pub fn draw(app: &mut App, area: Rect, buffer: &mut Buffer) {
     let entries: Vec<_> = entries.map(entry).collect();
     let has_waits = app.profile.metrics.iter().any(|metric| metric.part_of.is_some());
     let blocked = if has_waits { "    capital, no colour: blocked there" } else { "" };
-    lines.push(Line::from(format!("· no samples    blank: <no thread>{blocked}")).dim());
+    let has_streams = app.profile.metrics.iter().any(|metric| metric.name == Metric::OF_STREAMS[0]);
+    let idle = if has_streams { ", <gpu idle>" } else { "" };
+    lines.push(Line::from(format!("· no samples    blank: <no thread>{idle}{blocked}")).dim());
     lines.extend(entries.chunks(per_line).take(room).map(|line| Line::from(line.concat())));
     put_lines(lines, area, buffer);
 }
