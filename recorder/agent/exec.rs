@@ -10,7 +10,7 @@ use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use crate::shared::{VARIABLE, kind};
 use crate::thread::Thread;
-use crate::{arch, link, next, sys};
+use crate::{arch, gpu, link, next, sys};
 
 type Text = *const c_char;
 type List = *const Text;
@@ -142,6 +142,9 @@ unsafe fn prepare(path: Text, environment: List, replaces: bool) -> List {
     let (path, entries) =
         unsafe { (path.as_ref().map_or(c"", |start| CStr::from_ptr(start)), sys::strings(environment)) };
     let Some(reachable) = is_within_reach(entries.clone()) else { return environment };
+    if replaces {
+        gpu::finish();
+    }
     let clock = Thread::followed().filter(|_| replaces).map_or(0, |_| sys::thread_clock());
     // In a child of `vfork` the message goes out as the parent's, which is waiting.
     Thread::current().tell(kind::LAUNCH, &[clock, reachable.into()], path.to_bytes());

@@ -17,7 +17,7 @@ fn driver_lab() -> Lab {
     ["cuda.h", "driver.c", "cupti.c", "app.c"].into_iter().for_each(|name| lab.add(&format!("cuda/{name}")));
     lab.run(&format!(
         "{BUILD} -shared -fPIC cuda/driver.c -ldl -Wl,-soname,libcuda.so.1 -o driver/libcuda.so.1
-         {BUILD} cuda/app.c driver/libcuda.so.1 -o app"
+         {BUILD} cuda/app.c driver/libcuda.so.1 -ldl -o app"
     ));
     lab
 }
@@ -98,6 +98,20 @@ fn dropped_and_unfinished_work_is_counted() {
     let lab = record("", "losses");
     assert_eq!(lab.folded("").weight(""), 111_000_000);
     assert!(lab.summary()["lost"].as_u64() >= Some(2) && lab.warnings("").contains("2 records of GPU work"));
+}
+
+#[test]
+fn work_that_cupti_keeps_silent_about_is_not_idleness() {
+    needs!("cc");
+    let lab = record("", "taken");
+    lab.folded("--metric gpu-idle").assert_never(";load_batch;");
+    assert!(lab.warnings("").contains("torch.profiler"));
+}
+
+#[test]
+fn work_before_an_exec_is_kept() {
+    needs!("cc");
+    assert_eq!(record("", "exec").folded("").weight(";solve;"), 200_000_000);
 }
 
 #[test]

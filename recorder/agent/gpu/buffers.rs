@@ -4,10 +4,10 @@
 //! is given room for about a quarter of a second of the program's work, which is what a crash can lose.
 
 use core::ffi::{CStr, c_char};
-use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::cupti::cupti;
-use super::tell;
+use super::{is_owner, tell};
 use crate::shared::{GPU_RECORD_WORDS, gpu_news, kind};
 use crate::thread::Thread;
 use crate::{link, sys};
@@ -16,31 +16,30 @@ use crate::{link, sys};
 const RECORD_SIZE: usize = 512;
 const RECORDS: core::ops::RangeInclusive<usize> = 4..=1 << 14;
 const LEAST_SIZE: usize = 64 << 10;
-/// The nanoseconds that a buffer should last.
-const LIFE: core::ops::Range<u64> = 100_000_000..400_000_000;
 
 const KERNEL: u32 = 10;
 const NAME_AT: usize = 104;
 const LONGEST_NAME: usize = 16 << 10;
 const NO_MORE_RECORDS: u64 = 12;
 
-static NEXT_RECORDS: AtomicUsize = AtomicUsize::new(64);
-static LAST_REQUEST: AtomicU64 = AtomicU64::new(0);
+/// The records of recent periods, and of this one so far. Threads may have a buffer each, so requests say less.
+static PACE: AtomicUsize = AtomicUsize::new(64);
+static COMPLETED: AtomicUsize = AtomicUsize::new(0);
+
+pub fn end_period() {
+    PACE.store(COMPLETED.swap(0, Relaxed).max(PACE.load(Relaxed) / 2), Relaxed);
+}
 
 pub extern "C" fn request(buffer: &mut usize, size: &mut usize, most_records: &mut usize) {
-    let (now, records) = (sys::now(), NEXT_RECORDS.load(Relaxed));
-    let records = match now.saturating_sub(LAST_REQUEST.swap(now, Relaxed)) {
-        lasted if lasted < LIFE.start => 2 * records,
-        lasted if lasted > LIFE.end => records / 2,
-        _ => records,
-    };
-    *most_records = records.clamp(*RECORDS.start(), *RECORDS.end());
-    NEXT_RECORDS.store(*most_records, Relaxed);
+    *most_records = PACE.load(Relaxed).max(COMPLETED.load(Relaxed)).clamp(*RECORDS.start(), *RECORDS.end());
     *size = LEAST_SIZE.max(*most_records * RECORD_SIZE);
     *buffer = sys::map_private(*size).unwrap_or(0);
 }
 
 pub extern "C" fn complete(_: usize, _: u32, buffer: usize, size: usize, used: usize) {
+    if !is_owner() {
+        return;
+    }
     let mut record = 0usize;
     // SAFETY: the buffer is ours again, and CUPTI's records are within it.
     let ending = unsafe {
@@ -49,10 +48,15 @@ pub extern "C" fn complete(_: usize, _: u32, buffer: usize, size: usize, used: u
                 Ok(()) => send(core::slice::from_raw_parts(record as *const u8, buffer + used - record)),
                 Err((_, error)) => break error,
             }
+            COMPLETED.fetch_add(1, Relaxed);
         }
     };
     if used > 0 && ending != NO_MORE_RECORDS {
-        tell(gpu_news::DROPPED, 1);
+        // The rest of the buffer is out of reach.
+        tell(
+            gpu_news::DROPPED,
+            (buffer + used).saturating_sub(record.max(buffer)).div_ceil(RECORD_SIZE) as u64,
+        );
     }
     // SAFETY: it is not used again.
     let _ = unsafe { kernel!(MUNMAP, buffer, size) };

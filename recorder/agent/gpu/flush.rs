@@ -7,7 +7,7 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use super::cupti::cupti;
-use super::tell;
+use super::{buffers, tell};
 use crate::shared::gpu_news;
 use crate::{sys, thread};
 
@@ -50,17 +50,20 @@ pub fn start() -> Option<()> {
     })
 }
 
-/// With `forced`, also of work that is not done.
-pub fn flush(forced: bool) {
+/// With `forced`, also of work that is not done. Returns whether CUPTI did so.
+pub fn flush(forced: bool) -> bool {
     let mut dropped = 0usize;
     // SAFETY: these are the arguments that CUPTI's headers give them.
-    unsafe {
-        let _ = cupti!(cuptiActivityFlushAll, forced);
-        let _ = cupti!(cuptiActivityGetNumDroppedRecords, 0, 0, &raw mut dropped);
-    }
+    let (flushed, _) = unsafe {
+        (
+            cupti!(cuptiActivityFlushAll, forced),
+            cupti!(cuptiActivityGetNumDroppedRecords, 0, 0, &raw mut dropped),
+        )
+    };
     if dropped > 0 {
         tell(gpu_news::DROPPED, dropped as u64);
     }
+    flushed.is_ok()
 }
 
 unsafe extern "C" fn run(_: *mut c_void) -> *mut c_void {
@@ -76,16 +79,18 @@ unsafe extern "C" fn run(_: *mut c_void) -> *mut c_void {
         let nanoseconds = now[1] + PERIOD;
         let is_last =
             sem_timedwait(&ENDING, &[now[0] + nanoseconds / 1_000_000_000, nanoseconds % 1_000_000_000]) == 0;
-        flush(is_last);
-        if is_last {
+        if flush(is_last) && is_last {
             tell(gpu_news::FLUSHED, 0);
+        }
+        buffers::end_period();
+        if is_last {
             IS_DONE.store(true, SeqCst);
             return null_mut();
         }
     }
 }
 
-/// Has the last records sent, as the process is ending.
+/// Has the last records sent, as the program is ending.
 pub fn finish() {
     if OWNER.load(SeqCst) != 0 && OWNER.compare_exchange(sys::pid(), 0, SeqCst, SeqCst).is_ok() {
         sem_post(&ENDING);

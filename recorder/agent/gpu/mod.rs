@@ -7,7 +7,7 @@ mod cupti;
 mod flush;
 
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use cupti::{Failure, cupti};
 pub use flush::finish;
@@ -26,9 +26,18 @@ const ACTIVITIES: [u32; 4] = [1, 2, 10, 22];
 
 /// How the names of the functions that give a device work begin, and of those after which its records are gone.
 const ISSUERS: [&str; 5] = ["cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuMemBatchDecompress"];
-const DESTROYERS: [&str; 3] = ["cuCtxDestroy", "cuDevicePrimaryCtxReset", "cuGreenCtxDestroy"];
+const DESTROYERS: [&str; 4] =
+    ["cuCtxDestroy", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxRelease", "cuGreenCtxDestroy"];
 
-static STARTED: AtomicBool = AtomicBool::new(false);
+/// The attribute that spares a launching thread from clearing each new buffer.
+const BUFFERS_ARE_ZERO: u32 = 5;
+
+static STARTED_IN: AtomicU32 = AtomicU32::new(0);
+
+/// A child of `fork` has a copy of CUPTI's records, and of its locks as they were.
+fn is_owner() -> bool {
+    STARTED_IN.load(Relaxed) == sys::pid()
+}
 
 /// `CUpti_CallbackData`.
 #[repr(C)]
@@ -41,7 +50,7 @@ struct Call {
 
 stand_ins! { "callgrove_gpu":
     fn InitializeInjection() -> c_int {
-        if link::settings().gpu > 0 && !STARTED.swap(true, Relaxed) && let Err((news, detail)) = sys::keeping_errno(start) {
+        if link::settings().gpu > 0 && STARTED_IN.compare_exchange(0, sys::pid(), Relaxed, Relaxed).is_ok() && let Err((news, detail)) = sys::keeping_errno(start) {
             tell(news, detail);
         }
         1
@@ -95,6 +104,8 @@ fn start() -> Result<(), Failure> {
         }
         cupti!(cuptiSubscribe, &raw mut subscriber, called as *const (), 0)?;
         cupti!(cuptiActivityRegisterTimestampCallback, now as *const ())?;
+        let (mut size, mut yes) = (1usize, 1u8);
+        let _ = cupti!(cuptiActivitySetAttribute, BUFFERS_ARE_ZERO, &raw mut size, &raw mut yes);
         cupti!(
             cuptiActivityRegisterCallbacks,
             buffers::request as *const (),
@@ -122,7 +133,7 @@ extern "C" fn called(_: usize, domain: u32, _: u32, call: *const Call) {
     // SAFETY: in this domain, that is what CUPTI passes.
     let call = (domain == DRIVER_CALLS).then(|| unsafe { &*call });
     match call.filter(|call| call.site == AT_ENTRY) {
-        Some(call) if begins_with(call.function, &DESTROYERS) => flush::flush(false),
+        Some(call) if begins_with(call.function, &DESTROYERS) => _ = is_owner() && flush::flush(false),
         Some(call) => sys::keeping_errno(|| calls::report(kind::ISSUE, call.correlation as usize, 0)),
         None => {}
     }

@@ -67,7 +67,9 @@ pub fn gpu_failure(news: u64, detail: u64) -> String {
             "the driver allows no profiling to this user; ask its administrator".to_owned()
         }
         (gpu_news::REFUSED, _) => {
-            format!("CUPTI gave error {detail}; name one that is no newer than the driver in CALLGROVE_CUPTI")
+            format!(
+                "CUPTI gave error {detail}; name one that is as new as the GPU and no newer than the driver in CALLGROVE_CUPTI"
+            )
         }
         _ => "no thread could be started; raise `ulimit -u`".to_owned(),
     };

@@ -1,5 +1,6 @@
 //! Finds the driver, and a CUPTI of each major version that it can serve.
 
+use std::cmp::Reverse;
 use std::env;
 use std::ffi::OsStr;
 use std::fs;
@@ -38,15 +39,19 @@ pub fn find(program: Option<&OsStr>) -> Result<Cupti> {
         };
         let paths =
             folders.iter().filter_map(in_folder).chain(chosen.is_none().then(|| PathBuf::from(&name)));
-        paths.take_while(|_| major <= driver).find(|path| match library_version(path, c"cuptiGetVersion") {
-            Some(Some(version)) if !is_known_cupti(version) => {
-                unknown = Some((path.clone(), version));
-                false
+        let usable = |path: PathBuf| match library_version(&path, c"cuptiGetVersion")? {
+            Some(version) if !is_known_cupti(version) => {
+                unknown = Some((path, version));
+                None
             }
             // One that will not say before the program has begun is asked again by the agent.
-            Some(version) => version.is_none_or(|version| (version / 10_000).max(12) == major),
-            None => false,
-        })
+            version => {
+                version.is_none_or(|version| (version / 10_000).max(12) == major).then_some((version, path))
+            }
+        };
+        // An old one does not know a new GPU.
+        let candidates = paths.take_while(|_| major <= driver).filter_map(usable);
+        candidates.min_by_key(|(version, _)| Reverse(*version)).map(|(_, path)| path)
     });
     match (&found, unknown, chosen) {
         ([None, None], Some((path, version)), _) => bail!(

@@ -1,5 +1,6 @@
 // Scenarios for the stand-in driver, chosen by the first argument.
 #include "../spend.h"
+#include <dlfcn.h>
 #include <signal.h>
 
 #include "cuda.h"
@@ -47,6 +48,13 @@ int main(int count, char **arguments) {
     cuLaunchKernel((Kernel){"dropped", 0, 13, 1});
     cuLaunchKernel((Kernel){"unfinished", 0, 13, 1e6});
     _exit(0);
+  } else if (!strcmp(arguments[1], "taken")) {
+    void (*disable)(int) = dlsym(dlopen("libcupti.so.13", RTLD_NOW | RTLD_NOLOAD), "cuptiActivityDisable");
+    disable(10);
+    solve();
+    load_batch();
+  } else if (!strcmp(arguments[1], "exec")) {
+    execl(arguments[0], arguments[0], "none", NULL);
   } else if (!strcmp(arguments[1], "crash")) {
     while (access("go", F_OK)) usleep(10000);
     raise(SIGKILL);

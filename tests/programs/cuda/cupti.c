@@ -25,6 +25,7 @@ int cuptiGetVersion(uint32_t *version) { return *version = VERSION, 0; }
 int cuptiActivityRegisterTimestampCallback(uint64_t (*clock)(void)) { return clock_of_tool = clock, 0; }
 int cuptiActivityRegisterCallbacks(void *empty, void *full) { return request = empty, complete = full, 0; }
 int cuptiActivityEnable(uint32_t kind) { return is_wanted[kind] = 1, 0; }
+int cuptiActivityDisable(uint32_t kind) { return is_wanted[kind] = 0; }
 
 int cuptiSubscribe(void **handle, void *callback, void *data) {
   if (subscriber || getenv("CUPTI_IN_USE")) return IN_USE;

@@ -2,7 +2,7 @@
 
 mod idle;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -52,6 +52,7 @@ pub fn charge(
         state.paused().map(|pause| since_start(pause.start)..since_start(pause.end)).collect();
     let (mut devices, mut streams) = (BTreeMap::<(u32, u32), Device>::new(), BTreeMap::new());
     let (mut callers, mut mistimed) = (FxHashMap::default(), 0);
+    let mut answered = FxHashMap::<ThreadId, u64>::default();
     for work in &state.gpu.work {
         let time = since_start(work.time)..since_start(work.time.saturating_add(work.duration));
         if work.time.saturating_add(SKEW) < state.run.start
@@ -61,8 +62,11 @@ pub fn charge(
             continue;
         }
         let (device, issue) = (devices.entry((work.pid, work.device)).or_default(), issue_of(&issues, work));
-        device.busy.push(time.clone());
-        device.issuers.extend(issue.map(|issue| issue.thread));
+        device.busy.push((time.clone(), issue.map(|issue| issue.thread)));
+        if let Some(issue) = issue {
+            let last = answered.entry(issue.thread).or_default();
+            *last = issue.time.max(*last);
+        }
         if pauses.iter().any(|pause| pause.contains(&time.start)) {
             continue;
         }
@@ -78,14 +82,15 @@ pub fn charge(
         target.quality.count_calls(1, issue.map_or(Some(Cause::NoIssue), |issue| issue.partial));
     }
 
-    let processes = processes(target.bundles);
+    let (processes, cuts) = (processes(target.bundles), cuts(state, &issues, &answered));
     for ((pid, number), mut device) in devices {
         let (process, mut life) = processes.get(&pid).cloned().unwrap_or_default();
         life.end = life.end.min(since_start(state.last_time));
-        let last = device.busy.iter().map(|time| time.end).max().unwrap_or(0);
-        // Work that a crash has left unreported would pass for idleness.
+        let last = device.busy.iter().map(|(time, _)| time.end).max().unwrap_or(0);
         life.end = if state.gpu.is_flushed(pid) { life.end.max(last) } else { last };
-        life.start = device.busy.iter().map(|time| time.start).fold(life.start, u64::min);
+        // Work that was not reported would pass for idleness.
+        let idle_until = cuts.get(&pid).map_or(life.end, |&cut| since_start(cut).min(life.end));
+        life.start = device.busy.iter().map(|(time, _)| time.start).fold(life.start, u64::min);
         let first_stream = ThreadId::at(target.bundles.len());
         for (&(.., stream), pieces) in streams.range_mut((pid, number, 0)..=(pid, number, u32::MAX)) {
             let (name, process, life) =
@@ -97,11 +102,25 @@ pub fn charge(
                 layout,
             ));
         }
-        device.busy.extend_from_slice(&pauses);
+        device.busy.extend(pauses.iter().map(|pause| (pause.clone(), None)));
         let owner = Some(first_stream).filter(|first| first.index() < target.bundles.len());
-        device.blame(life, owner, metrics.idle, layout.waits, &mut target);
+        device.blame(life.start..idle_until, owner, metrics.idle, layout.waits, &mut target);
     }
-    target.quality.caveats.extend(caveats(state, &issues, mistimed));
+    target.quality.caveats.extend(caveats(state, &cuts, mistimed));
+}
+
+/// By pid, the first issue from which on no work is known. `answered` has each thread's last that has some.
+///
+/// Some calls rightly give none, such as those that a graph captures. So where CUPTI has handed over all that it had,
+/// only those after the process's last work count. Otherwise it may have kept any one thread's records.
+fn cuts(state: &State, issues: &[Issue], answered: &FxHashMap<ThreadId, u64>) -> BTreeMap<u32, u64> {
+    let cut = |issues: &[Issue]| {
+        let (pid, of_thread) = (issues[0].pid, |issue: &Issue| answered.get(&issue.thread).copied());
+        let of_process = issues.iter().filter_map(of_thread).max().filter(|_| state.gpu.is_flushed(pid));
+        let later = issues.iter().filter(|issue| Some(issue.time) > of_process.or(of_thread(issue)));
+        Some((pid, later.map(|issue| issue.time).min()?))
+    };
+    issues.chunk_by(|first, next| first.pid == next.pid).filter_map(cut).collect()
 }
 
 /// The last with that id before the work. A program's ids start anew after `exec`.
@@ -161,10 +180,9 @@ fn stream_bundle(thread: Thread, pieces: &mut [Piece], metrics: GpuMetrics, layo
     bundle
 }
 
-fn caveats(state: &State, issues: &[Issue], mistimed: u64) -> impl Iterator<Item = String> {
+fn caveats(state: &State, cuts: &BTreeMap<u32, u64>, mistimed: u64) -> impl Iterator<Item = String> {
     let gpu = &state.gpu;
-    let working: BTreeSet<_> = gpu.work.iter().map(|work| work.pid).collect();
-    let is_silent = issues.iter().any(|issue| gpu.is_flushed(issue.pid) && !working.contains(&issue.pid));
+    let is_silent = cuts.keys().any(|&pid| gpu.is_flushed(pid));
     let is_cut = gpu.flushed.values().any(|flushed| !flushed);
     let dropped = state
         .counts
@@ -174,10 +192,10 @@ fn caveats(state: &State, issues: &[Issue], mistimed: u64) -> impl Iterator<Item
         dropped.flat_map(|counts| &counts.lost).fold(mistimed, |sum, lost| lost.1.saturating_add(sum));
     let caveats = [
         (gpu.flushed.is_empty() && state.unentered.is_empty()).then(|| "no process used CUDA; for its time on the host, use --metric wall-time".to_owned()),
-        is_silent.then(|| "a process issued GPU work and CUPTI reported none; turn off its own profiler, such as torch.profiler".to_owned()),
-        is_cut.then(|| "a process ended before its last GPU work was reported, so its GPU metrics stop at the last that was".to_owned()),
+        is_silent.then(|| "CUPTI reported nothing for a process's last GPU calls, so its GPU metrics stop there; if it has a profiler of its own, such as torch.profiler, turn that off".to_owned()),
+        is_cut.then(|| "a process ended before its last GPU work was reported, so its GPU metrics stop early".to_owned()),
         (dropped > 0).then(|| {
-            format!("{} of GPU work went missing or had no times, so gpu-time is too low and gpu-idle too high; synchronise the devices before the program ends", counted(dropped, "record"))
+            format!("{} of GPU work went missing or had no times, so gpu-time is too low and gpu-idle too high; leave some device memory free, and synchronise before the program ends", counted(dropped, "record"))
         }),
     ];
     caveats.into_iter().flatten()
