@@ -1,4 +1,4 @@
-//! A trace of each released format version opens, whole. Never replace the files in `tests/data`.
+//! A trace and a pack of each released format version opens, whole. Never replace the files in `tests/data`.
 
 use crate::support::{Lab, text};
 
@@ -14,4 +14,15 @@ fn version_1_gives_the_profile_that_it_gave_on_release() {
     );
     let profile = lab.folded("");
     crate::support::assert_near(profile.ms(";thrice;count;") / profile.ms(";once;count;"), 3.0, 0.2);
+}
+
+/// It holds two ranks of `tests/programs/cuda/app.c`, with waits, the heap, threads' creators and page faults.
+#[test]
+fn a_pack_of_version_1_gives_the_answers_that_it_gave_on_release() {
+    let (lab, pack) = (Lab::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/v1.profile"));
+    for case in include_str!("../data/v1.profile.txt").split("# ").skip(1) {
+        let (options, expected) = case.split_once('\n').unwrap();
+        assert_eq!(lab.run(&format!("analyze --folded {options} '{pack}'")), expected, "{options}");
+    }
+    assert_eq!(lab.folded(&format!("'{pack}'")).weight(";solve;"), 2 * 100_000_000);
 }
