@@ -26,4 +26,4 @@ mod tui;
 mod unwind;
 pub mod views;
 
-pub use cli::main;
+pub use cli::{main, run_with};

@@ -20,20 +20,26 @@ SOURCES = REPOSITORY / "benches" / "workloads"
 class Workload:
     """`program options source`, which may write only to its working directory.
 
-    The source's whole folder is copied to the scratch folder, where any user can read it.
+    Unless the source is the system's, its whole folder is copied to the scratch folder, where any
+    user can read it.
     """
 
     program: Callable[[], Path]
     options: str
     source: Callable[[], Path]
+    is_systems: bool = False
 
     def prepare(self, folder: Path) -> Command:
         source = self.source()
-        shutil.copytree(source.parent, folder)
+        if self.is_systems:
+            folder.mkdir(parents=True)
+            shutil.copy(source, folder)
+        else:
+            shutil.copytree(source.parent, folder)
         return [self.program(), *self.options.split(), folder / source.name]
 
     def version(self) -> str:
-        return output([self.program(), "--version"]).splitlines()[0].split(" built for")[0]
+        return output([self.program(), "--version"]).splitlines()[0].split(" built for")[0][:60]
 
 
 def _rustc() -> Path:
@@ -73,6 +79,22 @@ WORKLOADS = {
         lambda: system_program("java", "default-jdk-headless"),
         "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit",
         lambda: SOURCES / "Records.java",
+    ),
+    "sqlite": Workload(
+        lambda: system_program("sqlite3", "sqlite3"),
+        "-bail -batch :memory: .quit -init",
+        lambda: SOURCES / "orders.sql",
+    ),
+    "xz": Workload(
+        lambda: system_program("xz", "xz-utils"),
+        "-4 -T1 --stdout",
+        lambda: system_program("gdb", "gdb"),
+        is_systems=True,
+    ),
+    "cargo": Workload(
+        lambda: _rustc().with_name("cargo"),
+        "build --offline --quiet --jobs=2 --target-dir=target --manifest-path",
+        lambda: SOURCES / "crates" / "Cargo.toml",
     ),
     "perl": Workload(lambda: system_program("perl", "perl"), "", lambda: SOURCES / "records.pl"),
 }

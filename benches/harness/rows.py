@@ -14,6 +14,7 @@ from .browser import IDLE_SECONDS, Kind, Visit, latency, visit
 from .counts import stat
 from .errors import Failure
 from .heap import heap
+from .long_runs import long, memory, scale
 from .process import HANG_SECONDS, Command, TimedOut, progress, run
 from .profilers import Callgrove, Perf, Profiler
 from .runs import merge, pack, perf_data
@@ -219,14 +220,14 @@ def loss(subject: Subject) -> Iterator[Line]:
 
     def figure(callgrove: Callgrove, hz: int) -> Figure:
         # A sum over the runs, since a median would hide the one run that lost samples.
-        kept = lost = 0
+        kept = lost = whole = 0
         for _ in range(subject.bench.runs):
             trace = unprivileged.record_on_every_core(subject, callgrove, hz)
-            samples, dropped = callgrove.summary(trace, "samples", "lost")
+            samples, dropped, complete = callgrove.summary(trace, "samples", "lost", "complete")
             if samples == 0:
                 raise Failure("the recording holds no samples")
-            kept, lost = kept + samples, lost + dropped
-        return Figure(f"{lost:,} of {kept + lost:,}")
+            kept, lost, whole = kept + samples, lost + dropped, whole + complete
+        return Figure(f"{lost:,} of {kept + lost:,}; {whole / kept:.1%} complete")
 
     if callgrove := subject.bench.callgrove:
         for hz in (SLOW_HZ, FAST_HZ):
@@ -247,7 +248,10 @@ WORKLOAD_ROWS: dict[str, Callable[[Subject], Iterator[Line]]] = {
     "size": size,
     "named": named,
     "flamegraph": flamegraph,
+    "long": long,
+    "scale": scale,
     "loss": loss,
+    "memory": memory,
     "stat": stat,
     "agent": agent,
     "heap": heap,
@@ -256,10 +260,15 @@ WORKLOAD_ROWS: dict[str, Callable[[Subject], Iterator[Line]]] = {
     "perf-data": perf_data,
 }
 USUAL_WORKLOADS = ("python", "g++", "rustc")
+ALL_KINDS = (*USUAL_WORKLOADS, "sqlite", "xz", "node", "cargo")
 OTHER_WORKLOADS = {
+    **dict.fromkeys(("slowdown", "recorder-cpu", "complete", "size", "flamegraph"), ALL_KINDS),
     "agent": (*USUAL_WORKLOADS, "node", "java"),
     "heap": ("python", "perl"),
-    "merge": ("python", "g++"),
+    "merge": ("python",),
+    "long": ("python", "g++"),
+    "scale": ("python",),
+    "memory": ("python", "rustc", "cargo"),
 }
 
 

@@ -125,6 +125,11 @@ impl<H: Head> BatchWriter<H> {
         wire::put_frame(&mut self.payload, H::TAG, &self.body);
     }
 
+    /// Frees what is held for a thread that has ended.
+    pub fn release(&mut self, task: Task) {
+        self.encoder.release(task.tid.into());
+    }
+
     /// Ends the chunk and returns its payload, which is empty if nothing was pushed.
     pub fn take(&mut self) -> Vec<u8> {
         self.encoder.reset();

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use clap::Parser;
+use clap::{CommandFactory, Parser, ValueHint};
 
 use crate::machine::Machine;
-use crate::modes::Modes;
+use crate::modes::{self, Modes};
 use crate::report::say;
 use crate::session;
 use crate::source::{EventSpec, Registry, Sampler};
@@ -88,6 +88,7 @@ pub struct Options {
 
     /// The command and its arguments
     #[arg(required_unless_present_any = ["pids", "all", "list", "system"], trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }
 
@@ -121,7 +122,16 @@ pub fn main() -> u8 {
             return if message.use_stderr() { OWN_FAILURE } else { 0 };
         }
     };
-    let outcome = if let Some(pattern) = &options.modes.list {
+    let mut text = Vec::new();
+    let outcome = if let Some(shell) = options.modes.completions {
+        clap_complete::generate(shell, &mut Options::command(), "rec", &mut text);
+        modes::print(text)
+    } else if options.modes.man {
+        clap_mangen::Man::new(Options::command())
+            .render(&mut text)
+            .map_err(Into::into)
+            .and_then(|()| modes::print(text))
+    } else if let Some(pattern) = &options.modes.list {
         Machine::probe().and_then(|machine| {
             crate::list::show(Registry::offers(&machine), pattern.as_deref(), options.modes.json)
         })

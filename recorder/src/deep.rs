@@ -74,6 +74,11 @@ impl StackReader {
         }
     }
 
+    /// The thread has ended.
+    pub fn release(&mut self, task: Task) {
+        self.batch.release(task);
+    }
+
     /// The process has ended, or become another program.
     pub fn forget(&mut self, pid: u32) {
         self.watches.retain(|task, _| task.pid != pid);

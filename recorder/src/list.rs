@@ -21,12 +21,12 @@ pub fn show(offers: Vec<Offer>, pattern: Option<&str>, json: bool) -> Result<u8>
             let available = reason.is_none();
             json!({"name": name, "source": source, "description": description, "available": available, "reason": reason})
         };
-        return print(&format!("{:#}\n", Value::from_iter(offers.into_iter().map(entry))));
+        return print(format!("{:#}\n", Value::from_iter(offers.into_iter().map(entry))));
     }
     if offers.is_empty() {
         say(format_args!("no event matches {:?}; `rec --list` shows them all", pattern.unwrap_or_default()));
     }
-    print(&text(&offers, pattern.is_none()))
+    print(text(&offers, pattern.is_none()))
 }
 
 /// Those of the source `pattern`, and those with it in their name; failing that, in their description.

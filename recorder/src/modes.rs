@@ -25,13 +25,21 @@ pub struct Modes {
     /// Write --stat, --list or --system as JSON
     #[arg(long, requires = "mode")]
     pub json: bool,
+
+    /// Write the script that completes these options in a shell
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    pub completions: Option<clap_complete::Shell>,
+
+    /// Write the manual page
+    #[arg(long, exclusive = true)]
+    pub man: bool,
 }
 
 /// Writes an answer to stdout, and gives the status to exit with. A reader may leave early.
-pub fn print(answer: &str) -> Result<u8> {
+pub fn print(answer: impl AsRef<[u8]>) -> Result<u8> {
     crate::sys::ignore_closed_pipes();
     let mut out = io::stdout();
-    match out.write_all(answer.as_bytes()).and_then(|()| out.flush()) {
+    match out.write_all(answer.as_ref()).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(0),
         written => written.map(|()| 0).context("cannot write to stdout"),
     }

@@ -3,11 +3,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileTypeExt, fchown};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FlockOperation, RenameFlags, flock, renameat_with};
 use rustix::io::Errno;
+use rustix::process::geteuid;
 use tempfile::TempPath;
 
 use crate::sys::user::Invoker;
@@ -25,7 +26,14 @@ impl Output {
         let refuse = |why| Err(io::Error::other(why));
         match fs::metadata(path).map(|existing| existing.file_type()) {
             Ok(kind) if kind.is_char_device() || kind.is_fifo() => {
-                let file = File::options().write(true).open(path)?;
+                // Links such as /dev/stdout are the system's. Another user's may lead to any device.
+                let link = fs::symlink_metadata(path)?;
+                let is_trusted = link.is_symlink() && [0, geteuid().as_raw()].contains(&link.uid());
+                if link.is_symlink() && !is_trusted {
+                    return refuse("it is another user's symbolic link, which rec does not follow");
+                }
+                let flags = if is_trusted { 0 } else { libc::O_NOFOLLOW };
+                let file = File::options().write(true).custom_flags(flags).open(path)?;
                 return Ok((Self { path: path.to_owned(), temporary: None }, file));
             }
             Ok(kind) if kind.is_dir() => return refuse("it is a folder"),
@@ -39,10 +47,7 @@ impl Output {
             _ => {}
         }
         let folder = path.parent().ok_or(ErrorKind::InvalidFilename)?;
-        let create = |path: &Path| {
-            use std::os::unix::fs::OpenOptionsExt;
-            File::options().write(true).create_new(true).mode(0o600).open(path)
-        };
+        let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
         let (file, temporary) =
             tempfile::Builder::new().prefix(".rec-").make_in(folder, create)?.into_parts();
         // The lock tells other recorders that the trace is in use, where the file system has locks.
@@ -59,7 +64,11 @@ impl Output {
     pub fn place(self) -> (PathBuf, Option<io::Error>) {
         let Some(mut temporary) = self.temporary else { return (self.path, None) };
         temporary.disable_cleanup(true);
-        let cleared = match File::open(&self.path) {
+        let cleared = match File::options()
+            .read(true)
+            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+            .open(&self.path)
+        {
             Ok(file) if flock(&file, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK) => {
                 Err(io::Error::other("another recorder is writing it"))
             }

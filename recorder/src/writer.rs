@@ -8,8 +8,10 @@ use callgrove_format::chunk::{Kind, TraceWriter};
 use callgrove_format::record::Record;
 use crossbeam_channel::{Sender, bounded};
 
-/// How many chunks may wait. Past that the drain blocks, and the kernel counts what it drops.
-const BACKLOG: usize = 12;
+/// How many bytes may wait. Past that the drain blocks, and the kernel counts what it drops.
+const BACKLOG: usize = 8 << 20;
+/// The queue has a place for each so many bytes. A longer chunk takes several, of which the others are empty.
+const PLACE: usize = 8 << 10;
 /// State records are sent on once they take this many bytes.
 const FULL_STATE: usize = 1 << 20;
 
@@ -21,7 +23,8 @@ impl ChunkSender {
     /// Queues a payload unless it is empty. A failed writer shows in [`Writer::has_failed`].
     pub fn send(&self, kind: Kind, payload: Vec<u8>) {
         if !payload.is_empty() {
-            let _ = self.0.send((kind, payload));
+            let others = std::iter::repeat_n(Vec::new(), payload.len() / PLACE);
+            let _ = [payload].into_iter().chain(others).try_for_each(|payload| self.0.send((kind, payload)));
         }
     }
 }
@@ -59,9 +62,11 @@ pub struct Writer {
 
 impl Writer {
     pub fn start(mut trace: TraceWriter<File>) -> io::Result<Self> {
-        let (sender, queue) = bounded::<(Kind, Vec<u8>)>(BACKLOG);
+        let (sender, queue) = bounded::<(Kind, Vec<u8>)>(BACKLOG / PLACE);
         let thread = thread::Builder::new().name("write".into()).spawn(move || {
-            queue.into_iter().try_for_each(|(kind, payload)| trace.write(kind, &payload))?;
+            crate::sys::ask_to_go_first();
+            let mut chunks = queue.into_iter().filter(|(_, payload)| !payload.is_empty());
+            chunks.try_for_each(|(kind, payload)| trace.write(kind, &payload))?;
             Ok(trace.written())
         })?;
         Ok(Self { chunks: ChunkSender(sender), thread })

@@ -7,6 +7,7 @@ mod verdict;
 use std::env;
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::mem::ManuallyDrop;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -33,7 +34,8 @@ const REGRESSION: u8 = 3;
 
 /// Runs `analyze` with the process's arguments.
 pub fn main() -> ExitCode {
-    match run(&Options::parse()) {
+    // Freeing a large profile would only delay the exit.
+    match run(&Options::parse(), &mut ManuallyDrop::new(None)) {
         Ok(status) => status,
         Err(error) => {
             say(&format!("{error:#}"));
@@ -42,11 +44,22 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// Runs `analyze` with these arguments, of which the first is its name, and frees all that it took.
+pub fn run_with<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<ExitCode> {
+    run(&Options::try_parse_from(arguments)?, &mut None)
+}
+
 fn say(message: &str) {
     let _ = writeln!(io::stderr(), "analyze: {message}");
 }
 
-fn run(options: &Options) -> Result<ExitCode> {
+fn run(options: &Options, place: &mut Option<Profile>) -> Result<ExitCode> {
+    if let Some(help) = options.help_file()? {
+        // The reader may have seen enough.
+        let failure =
+            io::stdout().write_all(&help).err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+        return failure.map_or(Ok(ExitCode::SUCCESS), Err).context("cannot write to stdout");
+    }
     let (kind, on_terminal) = (options.output(), io::stdout().is_terminal());
     let (default_file, reader) = match kind.filter(|_| on_terminal) {
         Some(Output::View(Format::Flamegraph)) => (Some("flamegraph.svg"), "a browser"),
@@ -66,8 +79,7 @@ fn run(options: &Options) -> Result<ExitCode> {
     if let Some(file) = file.filter(|file| all().any(|input| same_file(file, input))) {
         bail!("{} is the input, or one of them; name another file with -o", file.display());
     }
-    // Freeing a large profile would only delay the exit.
-    let profile = Box::leak(Box::new(load(options, &inputs, &base)?));
+    let profile = place.insert(load(options, &inputs, &base)?);
     let (query, sources) = (options.query(profile)?, Sources::new(options.source_map.clone()));
     if kind == Some(Output::Pack) {
         query.selection.prune(profile);
@@ -123,7 +135,10 @@ fn show(
             write(&mut io::stdout().lock()).err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
         return failure.map_or(Ok(()), Err).context("cannot write to stdout");
     };
-    let written = File::create(path).and_then(|mut file| write(&mut file));
+    let written = File::create(path).and_then(|mut file| {
+        // A part of a table or of folded stacks would pass for the whole.
+        write(&mut file).inspect_err(|_| _ = file.set_len(0))
+    });
     written.map_err(|error| anyhow!("cannot write {}: {error}; choose another place with -o", path.display()))
 }
 

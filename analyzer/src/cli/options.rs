@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
+use clap_complete::Shell;
 
 use crate::export::{Format, Viewer};
 use crate::views::{Grouping, Pattern, Scaling, ViewKind, parse_time_range};
@@ -41,6 +42,14 @@ pub struct Options {
     /// Write to FILE instead of stdout
     #[arg(short = 'o', long = "output", value_name = "FILE")]
     pub file: Option<PathBuf>,
+
+    /// Write the script that completes these options in a shell
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    completions: Option<Shell>,
+
+    /// Write the manual page
+    #[arg(long, exclusive = true)]
+    man: bool,
 
     /// In text, sum up rows under this share of the total
     #[arg(long, value_name = "PERCENT", default_value_t = Format::LEAST_PERCENT)]
@@ -233,6 +242,17 @@ fn remap(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
 }
 
 impl Options {
+    /// The completion script or the manual page, if one is asked for.
+    pub fn help_file(&self) -> io::Result<Option<Vec<u8>>> {
+        let mut text = Vec::new();
+        match self.completions {
+            Some(shell) => clap_complete::generate(shell, &mut Self::command(), "analyze", &mut text),
+            None if self.man => clap_mangen::Man::new(Self::command()).render(&mut text)?,
+            None => return Ok(None),
+        }
+        Ok(Some(text))
+    }
+
     /// `None` if no output option is given.
     pub fn output(&self) -> Option<Output> {
         let Outputs { flamegraph, folded, text, csv, addresses, pprof, firefox, pack, summary } =

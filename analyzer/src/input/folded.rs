@@ -8,6 +8,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
+use super::limits::Limits;
 use super::named::Builder;
 use super::{UNKNOWN, unreadable};
 use crate::cct::{Cct, NodeId, SiteId};
@@ -18,10 +19,11 @@ use crate::symbols::{Frame, Link};
 use crate::text::printable;
 
 const LONGEST_LINE: u64 = 64 << 20;
+const DEEPEST: usize = 1 << 20;
 /// Weights with fractions are kept in these parts of one.
 const PARTS: u128 = 1_000_000;
 
-pub fn read(source: impl Read) -> Result<Profile> {
+pub fn read(source: impl Read, limits: Limits) -> Result<Profile> {
     let mut text =
         BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(source));
     let (mut paths, mut weights, mut line) = (Paths::new(), FxHashMap::<_, u128>::default(), Vec::new());
@@ -36,11 +38,15 @@ pub fn read(source: impl Read) -> Result<Profile> {
         if line.trim_ascii().contains(&b'\r') {
             bail!("line {number} has a carriage return within it; save the file with LF or CRLF line ends");
         }
+        if line.len() > DEEPEST && line.iter().filter(|&&byte| byte == b';').count() >= DEEPEST {
+            bail!("line {number} has over {DEEPEST} frames, which is the limit");
+        }
         match (line.trim_ascii(), split(line.trim_ascii())) {
             ([] | [b'#'] | [b'#', b' ', ..], _) => {}
             (_, Some((path, weight))) => {
                 all_have_two = all_have_two && split(path).is_some();
-                *weights.entry(paths.add(path)).or_default() += weight
+                *weights.entry(paths.add(path)).or_default() += weight;
+                limits.check_paths(&paths.builder.profile.cct)?;
             }
             _ if weights.is_empty() => bail!("{UNKNOWN}; make a trace with `rec -- COMMAND`"),
             _ => bail!(
@@ -108,7 +114,7 @@ mod tests {
     use crate::views::testing::export;
 
     fn again(text: &[u8]) -> Result<String> {
-        Ok(export(&read(text)?.finish(true)?, Default::default(), Format::Folded))
+        Ok(export(&read(text, Limits(0))?.finish(true)?, Default::default(), Format::Folded))
     }
 
     #[test]

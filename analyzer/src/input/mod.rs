@@ -2,6 +2,7 @@
 
 mod files;
 mod folded;
+mod limits;
 mod named;
 mod perf;
 mod pprof;
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use callgrove_format::chunk::{OpenError, TraceFile};
 pub use files::{STDIN, expand};
 use flate2::read::MultiGzDecoder;
+use limits::Limits;
 
 use crate::module::Library;
 use crate::parallel::in_order;
@@ -137,17 +139,18 @@ impl Request<'_> {
         if perf::is_perf_data(&head) {
             return perf::read(path, &file, &self.library, progress);
         }
+        let limits = Limits(file.metadata()?.len());
         if head.starts_with(GZIP) {
-            (head, whole) = peek(MultiGzDecoder::new(whole)).map_err(unreadable)?;
+            (head, whole) = peek(limits.unpacking(MultiGzDecoder::new(whole))).map_err(unreadable)?;
         }
         let mut profile = match head[..] {
             _ if perf::is_perf_data(&head) || files::is_ours(&head) => {
                 bail!("it is gzipped; run `zcat FILE | analyze -`")
             }
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => folded::read(whole),
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => folded::read(whole, limits),
             // A protocol buffer's tags and lengths are mostly bytes that no text has.
-            _ if head.iter().any(|&byte| byte < b'\t') => pprof::read(whole),
-            _ => folded::read(whole),
+            _ if head.iter().any(|&byte| byte < b'\t') => pprof::read(whole, limits),
+            _ => folded::read(whole, limits),
         }?;
         let info = &mut profile.runs[0].info;
         (info.size, info.command) = (file.metadata()?.len(), shown(path));
@@ -167,5 +170,10 @@ fn peek<'a>(mut source: impl Read + 'a) -> io::Result<(Vec<u8>, Box<dyn Read + '
 }
 
 fn unreadable(error: io::Error) -> anyhow::Error {
-    anyhow!("it is cut off or damaged ({error}); copy or make it again")
+    match error.kind() {
+        io::ErrorKind::FileTooLarge => anyhow!(
+            "it unpacks to over 150 times its size, which is the limit; if you trust it, gunzip it first"
+        ),
+        _ => anyhow!("it is cut off or damaged ({error}); copy or make it again"),
+    }
 }

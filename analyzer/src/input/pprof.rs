@@ -5,9 +5,11 @@ use std::io::Read;
 use anyhow::{Context, Result, anyhow, ensure};
 use callgrove_format::record::Unit;
 use prost::Message;
+use prost::encoding::{decode_key, skip_field};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::limits::Limits;
 use super::named::Builder;
 use super::{UNKNOWN, unreadable};
 use crate::cct::{Cct, SiteId};
@@ -19,25 +21,32 @@ use crate::symbols::{Frame, Link, Location, readable};
 use crate::text::{base_name, printable};
 
 const LARGEST: u64 = 256 << 20;
+const DEEPEST: usize = 1 << 20;
 const MOST_TYPES: usize = 256;
 const MOST_INLINED: usize = 4096;
 
-pub fn read(source: impl Read) -> Result<Profile> {
+pub fn read(source: impl Read, limits: Limits) -> Result<Profile> {
     let mut bytes = Vec::new();
     source.take(LARGEST + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     ensure!(bytes.len() as u64 <= LARGEST, "it holds over 256 MiB, which is the limit for a pprof profile");
+    ensure!(
+        entries(&bytes).nth(limits.most_entries()).is_none(),
+        "it has more entries than a pprof profile of its size may; if you trust it, gunzip it first"
+    );
     let input = pprof::Profile::decode(&bytes[..])
         .ok()
         .filter(|input| input.strings.first().is_some_and(Vec::is_empty) && !input.sample_types.is_empty())
         .with_context(|| format!("{UNKNOWN}, or it is damaged; copy or make it again"))?;
     drop(bytes);
     let mut builder = Builder::new("a pprof profile");
-    let (columns, sites) = (columns(&input)?, sites(&input, &mut builder)?);
+    let (columns, sites) = (columns(&input)?, sites(&input, &mut builder, limits.most_text())?);
     let function = builder.function("[unknown]".to_owned(), None);
     let no_stack = builder.site(smallvec![Frame { function, location: None, link: Link::Called }]);
     for sample in &input.samples {
         ensure!(sample.values.len() == columns.len(), damaged("a sample lacks a value for each type"));
+        ensure!(sample.locations.len() <= DEEPEST, "a sample has over {DEEPEST} frames, which is the limit");
         let cct = &mut builder.profile.cct;
+        limits.check_paths(cct)?;
         let node = sample
             .locations
             .iter()
@@ -61,6 +70,14 @@ pub fn read(source: impl Read) -> Result<Profile> {
         format!("{unnamed} of its addresses have no names; add them with `pprof -proto BINARY PROFILE`")
     }));
     Ok(builder.finish(columns.into_iter().map(|column| column.metric).collect()))
+}
+
+/// Passes over the samples, locations and the like, each of which takes far more room once it is decoded.
+fn entries(mut bytes: &[u8]) -> impl Iterator {
+    std::iter::from_fn(move || {
+        let (tag, kind) = decode_key(&mut bytes).ok()?;
+        skip_field(kind, tag, &mut bytes, Default::default()).ok()
+    })
 }
 
 fn damaged(how: &str) -> anyhow::Error {
@@ -111,7 +128,14 @@ fn columns(input: &pprof::Profile) -> Result<Vec<Column>> {
 }
 
 /// The site of each location, by its id.
-fn sites(input: &pprof::Profile, builder: &mut Builder) -> Result<FxHashMap<u64, SiteId>> {
+fn sites(input: &pprof::Profile, builder: &mut Builder, most_text: u64) -> Result<FxHashMap<u64, SiteId>> {
+    let mut copied = 0;
+    let mut string = |input, position| {
+        let text = string(input, position)?;
+        copied += text.len() as u64;
+        ensure!(copied <= most_text, "its names add up to more than those of a file of its size may");
+        Ok(text)
+    };
     let mut modules = FxHashMap::default();
     for mapping in &input.mappings {
         modules.insert(mapping.id, (mapping, base_name(&printable(string(input, mapping.path)?)).to_owned()));
@@ -125,6 +149,8 @@ fn sites(input: &pprof::Profile, builder: &mut Builder) -> Result<FxHashMap<u64,
         );
         let mapped = modules.get(&place.mapping).filter(|(_, name)| !name.is_empty());
         let (module, mut frames) = (mapped.map(|(_, name)| name.as_str()), SmallVec::new());
+        // Each function has its module's name too.
+        mapped.map(|(mapping, _)| string(input, mapping.path)).transpose()?;
         for line in place.lines.iter().rev() {
             let (function, file) = match functions.get(&(line.function, place.mapping)) {
                 Some(&known) => known,
@@ -199,7 +225,7 @@ mod tests {
 
     #[test]
     fn the_last_type_is_the_default_and_no_sample_is_dropped() {
-        let profile = read(&example().encode_to_vec()[..]).unwrap().finish(true).unwrap();
+        let profile = read(&example().encode_to_vec()[..], Limits(0)).unwrap().finish(true).unwrap();
         assert_eq!(
             export(&profile, Default::default(), Format::Folded),
             "[unknown] 20000000\nmain;work();app+0x110 10000000\n"
@@ -212,9 +238,14 @@ mod tests {
         let refuses = |cause: &str, change: fn(&mut pprof::Profile)| {
             let mut input = example();
             change(&mut input);
-            let error = read(&input.encode_to_vec()[..]).err().unwrap().to_string();
+            let error = read(&input.encode_to_vec()[..], Limits(0)).err().unwrap().to_string();
             assert!(error.contains(cause), "{error}");
         };
+        refuses("more entries", |input| input.strings.resize(3 << 20, Vec::new()));
+        refuses("its names", |input| {
+            input.strings[5] = vec![b'x'; 1 << 20];
+            input.mappings = (0..100).map(|_| Mapping { path: 5, ..Mapping::default() }).collect();
+        });
         refuses("negative", |input| input.samples[0].values[0] = -1);
         refuses("2^64", |input| input.samples[0].values[1] = i64::MAX);
         refuses("each type", |input| input.samples[0].values.clear());

@@ -9,13 +9,21 @@ use std::path::{Path, PathBuf};
 use callgrove_format::address::{FileOffset, LinkAddress};
 use callgrove_format::arch::Arch;
 use memmap2::Mmap;
-use object::{Object, ObjectSection, ObjectSegment};
+use object::{CompressedData, CompressionFormat, Object, ObjectSection, ObjectSegment};
+
+/// The most that this many bytes of a binary may decompress to.
+pub fn largest_expansion(size: usize) -> usize {
+    size.saturating_mul(50).saturating_add(64 << 20)
+}
 
 pub struct Elf {
     bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
     /// Each loaded part of the file, and its address.
     segments: Vec<(Range<u64>, u64)>,
     arch: Option<Arch>,
+    pub entry_point: LinkAddress,
+    /// The addresses of its sections of PLT stubs.
+    pub stubs: Vec<Range<u64>>,
     /// Where it was opened from, and what the file system said of it then.
     pub origin: Option<(PathBuf, Metadata)>,
 }
@@ -46,7 +54,14 @@ impl Elf {
             _ => None,
         };
         let segments = file.segments().filter_map(segment).collect();
-        Some(Self { bytes: Box::new(bytes), segments, arch, origin: None })
+        let is_plt = |section: &object::Section| {
+            section.name().is_ok_and(|name| name.starts_with(".plt") || name == ".iplt")
+        };
+        let extent =
+            |section: object::Section| section.address()..section.address().saturating_add(section.size());
+        let (entry_point, stubs) =
+            (LinkAddress(file.entry()), file.sections().filter(is_plt).map(extent).collect());
+        Some(Self { bytes: Box::new(bytes), segments, arch, entry_point, stubs, origin: None })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -90,7 +105,22 @@ impl Elf {
 
     /// A section's bytes, decompressed if need be.
     pub fn section(&self, name: &str) -> Option<Cow<'_, [u8]>> {
-        self.parse()?.section_by_name(name)?.uncompressed_data().ok()
+        let CompressedData { format, data, uncompressed_size, .. } =
+            self.parse()?.section_by_name(name)?.compressed_data().ok()?;
+        if format == CompressionFormat::None {
+            return Some(data.into());
+        }
+        let size =
+            usize::try_from(uncompressed_size).ok().filter(|&size| size <= largest_expansion(data.len()))?;
+        let mut bytes = vec![0; size];
+        // The object crate's own decoders take twice as long, which is most of a short analysis.
+        let written = match format {
+            CompressionFormat::Zlib => {
+                libdeflater::Decompressor::new().zlib_decompress(data, &mut bytes).ok()
+            }
+            _ => zstd::bulk::decompress_to_buffer(data, &mut bytes).ok(),
+        };
+        (written == Some(size)).then_some(bytes.into())
     }
 
     /// The addresses of the section that is loaded at `address`.

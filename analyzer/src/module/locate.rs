@@ -89,7 +89,12 @@ pub fn binary(module: &Module) -> Option<Elf> {
     let local = candidates.into_iter().find(|elf| match (stamp, module.digest) {
         (None, _) => elf.build_id() == build_id,
         (Some(stamp), Some(digest)) => {
-            elf.bytes().len() as u64 == stamp.size && Digest::of(elf.bytes()).ok() == Some(digest)
+            // The recorder files a copy under its digest only once it has the whole of it.
+            let is_filed = |(path, _): &(PathBuf, _)| {
+                search.caches.iter().any(|cache| path.parent() == Some(&object_folder(cache, &digest.0)))
+            };
+            elf.bytes().len() as u64 == stamp.size
+                && (elf.origin.as_ref().is_some_and(is_filed) || Digest::of(elf.bytes()).ok() == Some(digest))
         }
         (Some(stamp), None) => elf.origin.as_ref().is_some_and(|(_, metadata)| Stamp::of(metadata) == *stamp),
     });

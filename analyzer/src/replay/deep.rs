@@ -15,6 +15,7 @@
 //! An innermost frame that is larger than the copy has no return address to match. A read passes
 //! through such an anchor if the sample just before or after it has that anchor.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use callgrove_format::Malformed;
@@ -67,13 +68,17 @@ pub enum Mark {
 /// When a sample was taken, its stack pointer, and its anchor if it has one.
 type Footprint = (u64, u64, Option<AnchorId>);
 
+/// The anchors of one stack address, by the word there.
+type ByWord = FxHashMap<u64, SmallVec<[AnchorId; 1]>>;
+
 /// What the samples tell about anchors.
 #[derive(Default)]
 pub struct Anchors {
     anchors: Interner<AnchorId, Anchor>,
     /// For each anchor, the pc of one of the samples that have it.
     pcs: Vec<Pc>,
-    by_slot: FxHashMap<(ThreadId, u64, u64), SmallVec<[AnchorId; 1]>>,
+    /// By thread and stack address.
+    by_slot: BTreeMap<(ThreadId, u64), ByWord>,
     footprints: FxHashMap<ThreadId, Vec<Footprint>>,
 }
 
@@ -106,7 +111,7 @@ impl Anchors {
             if id.index() == self.pcs.len() {
                 self.pcs.push(pc);
                 if let Mark::Slot(slot, pc, _) = self.anchors[id].mark {
-                    self.by_slot.entry((thread, slot, pc.value())).or_default().push(id);
+                    self.by_slot.entry((thread, slot)).or_default().entry(pc.value()).or_default().push(id);
                 }
             }
             id
@@ -150,9 +155,10 @@ impl Anchors {
             if begun.take() != Some(time) {
                 passed.clear();
             }
-            for (at, &word) in snapshot.words.iter().enumerate().filter(|(_, word)| **word != 0) {
+            let end = snapshot.sp + 8 * snapshot.words.len() as u64;
+            for ((_, slot), anchors) in self.by_slot.range((thread, snapshot.sp)..(thread, end)) {
                 passed.extend(
-                    self.by_slot.get(&(thread, snapshot.sp + 8 * at as u64, word)).into_iter().flatten(),
+                    anchors.get(&snapshot.words[(slot - snapshot.sp) as usize / 8]).into_iter().flatten(),
                 );
             }
             if head.signal_stack {

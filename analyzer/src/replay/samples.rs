@@ -18,6 +18,9 @@ use crate::module::Module;
 use crate::quality::Cause;
 use crate::unwind::{Code, Ending, Pc, Rule, Walker};
 
+/// Each sample has a time of its own, which takes about a byte however well the rest compresses.
+const SAMPLES_PER_BYTE: usize = 16;
+
 /// A sample with its call path.
 pub struct Unwound {
     pub task: Task,
@@ -45,19 +48,26 @@ pub struct Piece {
 impl Piece {
     pub fn unwind(trace: &TraceFile, chunks: &[&Chunk], state: &State, modules: &[Arc<Module>]) -> Self {
         let mut unwinder = Unwinder::new(state, modules);
-        let mut read = |payload: &[u8]| {
+        let mut read = |chunk: &Chunk, payload: &[u8]| {
             unwinder.walkers.clear();
+            let stored = chunk.bytes().end - chunk.bytes().start;
+            let most = unwinder.piece.samples.len() + SAMPLES_PER_BYTE * stored as usize;
             let mut reader = BatchReader::<Sample>::new(payload);
             while let Some(entry) = reader.read()? {
                 if usize::from(entry.head.event) >= state.run.events.len() {
                     return Err(Malformed::Record);
                 }
+                if unwinder.piece.samples.len() == most {
+                    return Err(Malformed::TooLarge);
+                }
                 unwinder.add(entry);
             }
             Ok(())
         };
-        let damage =
-            chunks.iter().filter_map(|chunk| super::with_payload(trace, chunk, &mut read).err()).collect();
+        let damage = chunks
+            .iter()
+            .filter_map(|chunk| super::with_payload(trace, chunk, |payload| read(chunk, payload)).err())
+            .collect();
         Self { damage, ..unwinder.piece }
     }
 }

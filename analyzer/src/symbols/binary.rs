@@ -4,7 +4,7 @@ use callgrove_format::address::{FileOffset, LinkAddress};
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use super::dwarf::{DebugInfo, Storage};
+use super::dwarf::{self, Described, Storage};
 use super::{Frame, FunctionId, Link, Location, TextId, demangle, plt};
 use crate::cct::SiteId;
 use crate::ids::Interner;
@@ -48,18 +48,16 @@ impl Module {
 }
 
 pub fn name_sites(module: &Module, sites: &[(FileOffset, SiteId)]) -> Named {
-    let storage = Storage::default();
-    let table = module.symbols();
-    let mut debug_info = DebugInfo::load(module, &storage);
+    let (storage, mut stores) = (Storage::default(), Vec::new());
+    let address_of = |&(offset, _): &(FileOffset, SiteId)| Some(module.binary()?.address_of(offset)?.0);
+    let (addresses, table): (Vec<_>, _) = (sites.iter().map(address_of).collect(), module.symbols());
+    let described = dwarf::describe(module, &addresses, &storage, &mut stores);
     let mut functions = Interner::<FunctionId, (Name, Option<&str>)>::default();
     let mut files = Interner::<TextId, &str>::default();
 
-    let frames_of = |&(offset, _): &(FileOffset, SiteId)| {
-        let address = module.binary().and_then(|elf| elf.address_of(offset));
+    let mut frames_of = |offset: FileOffset, address: Option<LinkAddress>, mut described: Vec<_>| {
         let symbol = address.and_then(|address| table.find(module, address));
-        let mut described =
-            address.zip(debug_info.as_mut()).map_or(Vec::new(), |(address, info)| info.frames(address));
-        let outer = described.pop().unwrap_or_default();
+        let outer: Described = described.pop().unwrap_or_default();
         let (name, link) = match (&symbol, outer.name) {
             (Some(symbol), _) => {
                 (Name::Symbol(symbol.name), if symbol.is_part { Link::Part } else { Link::Called })
@@ -84,7 +82,10 @@ pub fn name_sites(module: &Module, sites: &[(FileOffset, SiteId)]) -> Named {
         };
         [(name, scope, outer.location, link)].into_iter().chain(inlined).map(frame).collect()
     };
-    let sites = sites.iter().map(frames_of).collect();
+    let sites = sites.iter().zip(addresses).zip(described);
+    let sites = sites
+        .map(|((site, address), described)| frames_of(site.0, address.map(LinkAddress), described))
+        .collect();
 
     let module_name = module.name();
     let readable =

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use callgrove_format::address::LinkAddress;
-use gimli::{AbbreviationsCacheStrategy, Dwarf, DwarfPackage, EndianSlice, LittleEndian, SectionId};
+use gimli::{Dwarf, DwarfPackage, EndianSlice, LittleEndian, SectionId};
 use rayon::prelude::*;
 use typed_arena::Arena;
 
 use super::declaration::Declarations;
 use super::demangle;
+use super::units::{self, Part};
 use crate::module::{Elf, Module, split_files, supplement};
 
 pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -60,7 +61,7 @@ impl Storage {
         };
         let ids = [&SECTIONS[..], if elf.has_section(".debug_cu_index") { &INDEXED } else { &[] }].concat();
         let sections: Vec<&[u8]> =
-            ids.par_iter().map(read).collect::<Vec<_>>().into_iter().map(keep).collect();
+            ids.par_iter().with_max_len(1).map(read).collect::<Vec<_>>().into_iter().map(keep).collect();
         move |id| {
             Ok(Bytes::new(
                 ids.iter().position(|&known| known == id).map_or(&[], |at| sections[at]),
@@ -79,40 +80,61 @@ pub struct Described<'a> {
     pub location: Option<(&'a str, u32)>,
 }
 
-pub struct DebugInfo<'a> {
+/// The frames at each address, innermost first. `storage` is for the files, and `stores` gets one for each worker.
+pub fn describe<'a>(
+    module: &'a Module,
+    addresses: &[Option<u64>],
+    storage: &'a Storage,
+    stores: &'a mut Vec<Storage>,
+) -> Vec<Vec<Described<'a>>> {
+    let mut described = Vec::from_iter(addresses.iter().map(|_| Vec::new()));
+    let Some(dwarf) = load(module, storage) else { return described };
+    let package =
+        |elf| DwarfPackage::load(storage.sections(storage.files.alloc(elf), true), Bytes::default()).ok();
+    let packages: Vec<_> = split_files(module, None).filter_map(package).collect();
+    let parts = units::divide(dwarf, addresses);
+    stores.resize_with(parts.len(), Storage::default);
+    let read = |(Part { dwarf, positions }, storage): (Part<'a>, &'a mut Storage)| {
+        let (context, declarations) = (Context::from_dwarf(dwarf).ok()?, Declarations::new(storage));
+        let mut info = DebugInfo {
+            module,
+            storage,
+            context,
+            packages: &packages,
+            declarations,
+            paths: Default::default(),
+        };
+        Some(Vec::from_iter(
+            positions.into_iter().filter_map(|at| Some((at, info.frames(LinkAddress(addresses[at]?))))),
+        ))
+    };
+    let found: Vec<_> = parts.into_par_iter().zip(stores).with_max_len(1).filter_map(read).collect();
+    found.into_iter().flatten().for_each(|(at, frames)| described[at] = frames);
+    described
+}
+
+fn load<'a>(module: &'a Module, storage: &'a Storage) -> Option<Dwarf<Bytes<'a>>> {
+    let file = module.file_with(".debug_info")?;
+    let mut dwarf = Dwarf::load(storage.sections(file, false)).ok()?;
+    if let Some(supplement) = supplement(module, file) {
+        dwarf.load_sup(storage.sections(storage.files.alloc(supplement), false)).ok()?;
+    }
+    Some(dwarf)
+}
+
+struct DebugInfo<'a, 'p> {
     module: &'a Module,
     storage: &'a Storage,
     context: Context<Bytes<'a>>,
-    packages: Vec<DwarfPackage<Bytes<'a>>>,
+    packages: &'p [DwarfPackage<Bytes<'a>>],
     declarations: Declarations<'a>,
     /// addr2line lends its paths for less long than they are needed.
     paths: rustc_hash::FxHashSet<&'a str>,
 }
 
-impl<'a> DebugInfo<'a> {
-    pub fn load(module: &'a Module, storage: &'a Storage) -> Option<Self> {
-        let file = module.file_with(".debug_info")?;
-        let mut dwarf = Dwarf::load(storage.sections(file, false)).ok()?;
-        if let Some(supplement) = supplement(module, file) {
-            dwarf.load_sup(storage.sections(storage.files.alloc(supplement), false)).ok()?;
-        }
-        dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
-        let package =
-            |elf| DwarfPackage::load(storage.sections(storage.files.alloc(elf), true), Bytes::default()).ok();
-        let packages = split_files(module, None).filter_map(package).collect();
-        let context = Context::from_dwarf(dwarf).ok()?;
-        Some(Self {
-            module,
-            storage,
-            context,
-            packages,
-            declarations: Declarations::new(storage),
-            paths: Default::default(),
-        })
-    }
-
+impl<'a> DebugInfo<'a, '_> {
     /// The frames at an address, innermost first; none if the information there is damaged.
-    pub fn frames(&mut self, address: LinkAddress) -> Vec<Described<'a>> {
+    fn frames(&mut self, address: LinkAddress) -> Vec<Described<'a>> {
         let Ok(mut frames) = self.finish(self.context.find_frames(address.0)) else { return Vec::new() };
         let (mut described, mut unit) = (Vec::new(), None);
         loop {

@@ -7,6 +7,7 @@ mod dwarf;
 mod loops;
 mod plt;
 mod table;
+mod units;
 mod variables;
 
 use std::ops::Range;

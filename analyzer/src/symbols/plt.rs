@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use callgrove_format::address::LinkAddress;
-use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolIndex};
+use object::{Object, ObjectSymbol, ObjectSymbolTable, RelocationTarget, SymbolIndex};
 use rustc_hash::FxHashMap;
 
 use crate::isa;
@@ -20,20 +20,11 @@ enum Target {
 #[derive(Default)]
 pub struct Stubs(Vec<(Range<u64>, Target)>);
 
-fn plt_sections<'a>(file: &'a object::File<'a>) -> impl Iterator<Item = Range<u64>> {
-    let is_plt = |section: &object::Section| {
-        section.name().is_ok_and(|name| name.starts_with(".plt") || name == ".iplt")
-    };
-    file.sections()
-        .filter(is_plt)
-        .map(|section| section.address()..section.address().saturating_add(section.size()))
-}
-
 impl Stubs {
     fn read(module: &Module) -> Option<Self> {
         let elf = module.binary()?;
         let (file, mut by_slot) = (elf.parse()?, FxHashMap::<_, Vec<_>>::default());
-        for section in plt_sections(&file) {
+        for section in elf.stubs.iter().cloned() {
             let stubs = isa::stubs(module.arch, elf.bytes_at(LinkAddress(section.start)), section);
             stubs.into_iter().for_each(|(range, slot)| by_slot.entry(slot).or_default().push(range));
         }
@@ -52,8 +43,9 @@ impl Stubs {
 
 /// The name of the function that the stub at `address` jumps to, if there is a stub.
 pub fn target(module: &Module, address: LinkAddress) -> Option<&[u8]> {
-    let file = module.native_binary()?.parse()?;
-    plt_sections(&file).find(|section| section.contains(&address.0))?;
+    let elf =
+        module.native_binary().filter(|elf| elf.stubs.iter().any(|section| section.contains(&address.0)))?;
+    let file = elf.parse()?;
     let Stubs(stubs) = module.stubs.get_or_init(|| Stubs::read(module).unwrap_or_default());
     let nearest = stubs.get(stubs.partition_point(|(range, _)| range.end <= address.0));
     match nearest.filter(|(range, _)| range.contains(&address.0))?.1 {

@@ -1,15 +1,18 @@
 //! A module's function symbols. An address gets a symbol's name only if that symbol really covers it.
 
+use std::ffi::CStr;
 use std::hash::BuildHasher;
+use std::io::Read;
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use callgrove_format::address::LinkAddress;
+use object::read::elf::{ElfFile, FileHeader, Sym};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::demangle;
-use crate::module::{Elf, Module};
+use crate::module::{Elf, Module, largest_expansion};
 
 /// How many symbols back to look for one that encloses the nearer ones.
 const NESTING: usize = 16;
@@ -29,19 +32,13 @@ pub struct Symbol<'a> {
     pub is_entry: bool,
 }
 
-/// Bytes of one of the table's files.
-#[derive(Clone, Copy, Default)]
-struct Span {
-    start: usize,
-    length: u32,
-}
-
+/// Most names are never needed, so each is only a position in its table of strings, where zero is the empty one.
 struct Entry {
     address: u64,
-    size: u64,
-    name: Span,
+    size: u32,
+    name: u32,
     /// Empty unless the symbol is local.
-    file: Span,
+    file: u32,
     source: Source,
     global: bool,
 }
@@ -57,10 +54,12 @@ enum Source {
 #[derive(Default)]
 pub struct SymbolTable {
     entries: Vec<Entry>,
+    /// Where the strings of the exported symbols and of the others are in their files.
+    strings: [usize; 2],
     mini_debug_info: Option<Elf>,
     /// Go's names contain dots that are no suffixes.
     is_go: bool,
-    /// A hash of each entry's name and file.
+    /// A hash of the name and the file of each entry that may be static.
     defined: OnceLock<FxHashSet<u64>>,
 }
 
@@ -78,11 +77,17 @@ impl SymbolTable {
             Source::MiniDebugInfo
         };
         let mut entries = Vec::new();
-        for source in [Source::Exported, full] {
-            table.file(module, source).and_then(|elf| collect(elf, source, &mut entries));
-        }
+        let strings = [Source::Exported, full].map(|source| {
+            let file = table.file(module, source).and_then(Elf::parse);
+            let strings = file.and_then(|file| match file {
+                object::File::Elf32(file) => collect(&file, source, &mut entries),
+                object::File::Elf64(file) => collect(&file, source, &mut entries),
+                _ => None,
+            });
+            strings.unwrap_or_default()
+        });
         entries.sort_unstable_by_key(|entry| entry.address);
-        Self { entries, ..table }
+        Self { entries, strings, ..table }
     }
 
     fn file<'a>(&'a self, module: &'a Module, source: Source) -> Option<&'a Elf> {
@@ -94,20 +99,24 @@ impl SymbolTable {
     }
 
     pub fn find<'a>(&'a self, module: &'a Module, address: LinkAddress) -> Option<Symbol<'a>> {
-        let text = |entry: &Entry, span: Span| {
-            let bytes = self
-                .file(module, entry.source)
-                .and_then(|elf| elf.bytes().get(span.start..)?.get(..span.length as usize));
-            bytes.unwrap_or_default()
+        let from = |entry: &Entry, position: u32| {
+            let start =
+                self.strings[usize::from(entry.source != Source::Exported)].saturating_add(position as usize);
+            self.file(module, entry.source).and_then(|elf| elf.bytes().get(start..)).unwrap_or_default()
+        };
+        let text = |entry: &Entry, position| {
+            CStr::from_bytes_until_nul(from(entry, position)).unwrap_or_default().to_bytes()
         };
         let is_defined = |name: &[u8], file: &[u8]| {
             let hash =
                 |entry: &Entry| FxBuildHasher.hash_one((text(entry, entry.name), text(entry, entry.file)));
-            let defined = self.defined.get_or_init(|| self.entries.iter().map(hash).collect());
+            let candidates =
+                self.entries.iter().filter(|entry| demangle::may_be_static(from(entry, entry.name)));
+            let defined = self.defined.get_or_init(|| candidates.map(hash).collect());
             defined.contains(&FxBuildHasher.hash_one((name, file)))
         };
         let aliases = self.entries[self.covering(module, address)?].iter().map(|entry| {
-            let name = text(entry, entry.name);
+            let whole @ name = text(entry, entry.name);
             let is_entry = entry.size > 0 && !name.windows(5).any(|piece| piece == b".cold");
             let (name, is_part) = if self.is_go {
                 (name.strip_suffix(b".abi0").unwrap_or(name), false)
@@ -115,13 +124,20 @@ impl SymbolTable {
                 demangle::without_clone_suffix(name)
             };
             // A clone is local even if its function is not.
-            let is_clone = name.len() < entry.name.length as usize;
+            let is_clone = name.len() < whole.len();
             let file = Some(text(entry, entry.file))
                 .filter(|file| !file.is_empty() && demangle::may_be_static(name))
                 .filter(|file| !is_clone || is_defined(name, file) || !is_defined(name, b""));
             (
                 entry,
-                Symbol { start: LinkAddress(entry.address), size: entry.size, name, file, is_part, is_entry },
+                Symbol {
+                    start: LinkAddress(entry.address),
+                    size: entry.size.into(),
+                    name,
+                    file,
+                    is_part,
+                    is_entry,
+                },
             )
         });
         let best = aliases.min_by_key(|(entry, symbol)| {
@@ -133,7 +149,8 @@ impl SymbolTable {
     /// The entries that start where the function at `address` does.
     fn covering(&self, module: &Module, address: LinkAddress) -> Option<Range<usize>> {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.address <= address.0)];
-        let sized = before.iter().rev().take(NESTING).find(|entry| address.0 - entry.address < entry.size);
+        let sized =
+            before.iter().rev().take(NESTING).find(|entry| address.0 - entry.address < entry.size.into());
         // Assembly often has no sizes. Such a symbol covers what its unwind entry does or, with no
         // entry, reaches the next symbol of its section, provided that none was stripped from between them.
         let unsized_symbol = || {
@@ -156,55 +173,54 @@ impl SymbolTable {
     }
 }
 
-fn collect(elf: &Elf, source: Source, entries: &mut Vec<Entry>) -> Option<()> {
-    let file = elf.parse()?;
-    let span = |text: &[u8]| Span {
-        start: text.as_ptr().addr().wrapping_sub(elf.bytes().as_ptr().addr()),
-        length: text.len() as u32,
+/// Returns where the table's strings are.
+fn collect<H: FileHeader>(file: &ElfFile<H>, source: Source, entries: &mut Vec<Entry>) -> Option<usize> {
+    let (table, symbols) = match source {
+        Source::Exported => (file.elf_dynamic_symbol_table(), file.dynamic_symbols()),
+        _ => (file.elf_symbol_table(), file.symbols()),
     };
-    // In a debug file the sections have lost their bytes, but not their flags.
-    let is_code = |section: object::Section| {
-        section.kind() == SectionKind::Text || section.name().is_ok_and(|name| name.starts_with(".text"))
-    };
-    let mut source_file = Span::default();
-    for symbol in if source == Source::Exported { file.dynamic_symbols() } else { file.symbols() } {
-        let is_function = match symbol.kind() {
-            SymbolKind::Text => symbol.section_index().is_some(),
-            SymbolKind::Unknown | SymbolKind::Label => symbol
-                .section_index()
-                .and_then(|index| file.section_by_index(index).ok())
-                .is_some_and(is_code),
-            SymbolKind::File => {
-                source_file = span(symbol.name_bytes().unwrap_or_default());
-                false
-            }
-            _ => false,
-        };
-        // Arm marks code and data with symbols such as `$x`. mold's names for stubs are not other linkers'.
-        if is_function
-            && let Ok(name @ [first, ..]) = symbol.name_bytes()
-            && *first != b'$'
-            && !(name.ends_with(b"$plt")
-                || name.ends_with(b"$pltgot")
-                || name == b"_PROCEDURE_LINKAGE_TABLE_")
-        {
-            let (address, size, global) = (symbol.address(), symbol.size(), symbol.is_global());
-            entries.push(Entry {
-                address,
-                size,
-                name: span(name),
-                file: if global { Span::default() } else { source_file },
-                source,
-                global,
-            });
+    let strings = file.section_by_index(table.string_section()).ok()?.file_range()?.0;
+    let (mut is_code, mut is_stubs) = (FxHashSet::default(), FxHashSet::default());
+    for section in file.sections() {
+        let name = section.name().unwrap_or_default();
+        // In a debug file the sections have lost their bytes, but not their flags.
+        is_code.extend(
+            (section.kind() == SectionKind::Text || name.starts_with(".text")).then(|| section.index()),
+        );
+        // mold's names for stubs are not other linkers'.
+        is_stubs.extend(name.starts_with(".plt").then(|| section.index()));
+    }
+    let mut source_file = 0;
+    entries.reserve(table.len());
+    for symbol in symbols {
+        let name = symbol.elf_symbol().st_name(file.endian());
+        let is_function =
+            match (symbol.kind(), symbol.section_index().filter(|section| !is_stubs.contains(section))) {
+                (SymbolKind::Text, Some(_)) => true,
+                // Arm marks code and data with symbols such as `$x`.
+                (SymbolKind::Unknown | SymbolKind::Label, Some(section)) => {
+                    is_code.contains(&section)
+                        && symbol.name_bytes().is_ok_and(|name| !name.starts_with(b"$"))
+                }
+                (SymbolKind::File, _) => {
+                    source_file = name;
+                    false
+                }
+                _ => false,
+            };
+        if is_function && name != 0 {
+            let (size, global) = (symbol.size().try_into().unwrap_or(u32::MAX), symbol.is_global());
+            let file = if global { 0 } else { source_file };
+            entries.push(Entry { address: symbol.address(), size, name, file, source, global });
         }
     }
-    Some(())
+    strings.try_into().ok()
 }
 
 /// The compressed symbol table that Fedora and its relatives leave in stripped binaries.
 fn mini_debug_info(binary: &Elf) -> Option<Elf> {
-    let mut image = Vec::new();
-    lzma_rs::xz_decompress(&mut &binary.section(".gnu_debugdata")?[..], &mut image).ok()?;
+    let (packed, mut image) = (binary.section(".gnu_debugdata")?, Vec::new());
+    let reader = lzma_rust2::XzReader::new(&packed[..], false);
+    reader.take(largest_expansion(packed.len()) as u64).read_to_end(&mut image).ok()?;
     Elf::from_bytes(image)
 }

@@ -157,6 +157,14 @@ impl Entry<'_> {
     }
 }
 
+/// gimli's own rows have room for every register, and moving them is most of the work.
+struct Rows;
+
+impl gimli::UnwindContextStorage<usize> for Rows {
+    type Rules = Vec<(gimli::Register, RegisterRule<usize>)>;
+    type Stack = [gimli::UnwindTableRow<usize, Self>; 4];
+}
+
 fn compile<'a>(
     arch: Arch,
     section: &impl UnwindSection<Bytes<'a>>,
@@ -164,7 +172,7 @@ fn compile<'a>(
     fde: &Fde<'a>,
     address: LinkAddress,
 ) -> Option<Rule> {
-    let mut context = UnwindContext::new();
+    let mut context = UnwindContext::<_, Rows>::new_in();
     let row = fde.unwind_info_for_address(section, bases, &mut context, address.0).ok()?;
     let register = |register: gimli::Register| Some(Base::Register(u8::try_from(register.0).ok()?));
     let expression =

@@ -8,7 +8,6 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use callgrove_format::address::{FileOffset, LinkAddress};
 use callgrove_format::arch::Arch;
-use object::Object;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -73,7 +72,7 @@ impl Tables {
         if let Some(rule) = module.go_function(address).and_then(|function| go_rule(module.arch, &function)) {
             return rule;
         }
-        let entry_point = LinkAddress(elf.parse().map_or(0, |file| file.entry()));
+        let entry_point = elf.entry_point;
         match self.cfi.entry(module, address) {
             Some(entry) if isa::has_false_table(module.arch, elf.bytes_at(entry.extent().start)) => {
                 self.infer(module, elf, position.moved_to(address.0))

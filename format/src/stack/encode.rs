@@ -16,7 +16,7 @@ const BLOCK: usize = 16;
 /// A pointer this far above its slot, or further, goes through the dictionary.
 const FARTHEST_RELATIVE: u64 = 1 << 24;
 /// How many words of images are kept from one chunk to the next, to avoid allocating.
-const SPARE_WORDS: usize = 1 << 19;
+const SPARE_WORDS: usize = 1 << 18;
 
 /// Encodes the stacks of one chunk after another.
 #[derive(Default)]
@@ -29,7 +29,8 @@ pub struct Encoder {
 
 struct Thread {
     image: Image,
-    scrubber_version: u64,
+    /// `None` unless the image has the previous words.
+    scrubber_version: Option<u64>,
 }
 
 impl Encoder {
@@ -41,6 +42,14 @@ impl Encoder {
     /// The words held for this chunk's threads.
     pub fn held(&self) -> usize {
         self.usage.held
+    }
+
+    /// Frees the words of a thread that has probably ended.
+    pub fn release(&mut self, thread: u64) {
+        if let Some(Thread { image, scrubber_version }) = self.threads.get_mut(&thread) {
+            image.release();
+            *scrubber_version = None;
+        }
     }
 
     /// Forgets everything, so that the next chunk decodes alone.
@@ -72,8 +81,10 @@ impl Encoder {
             Entry::Vacant(_) => None,
         };
         self.usage = self.usage.with(words.len(), longest).expect("the caller checked for room");
-        let Thread { image, scrubber_version } = entry
-            .or_insert_with(|| Thread { image: self.spare.pop().unwrap_or_default(), scrubber_version: 0 });
+        let Thread { image, scrubber_version } = entry.or_insert_with(|| Thread {
+            image: self.spare.pop().unwrap_or_default(),
+            scrubber_version: None,
+        });
 
         put_varint(out, step(image.sp, sp));
         let previous = image.slots();
@@ -99,7 +110,7 @@ impl Encoder {
         put_varint(out, CONTROL);
 
         let mut shared = image.slide(sp, words.len());
-        if std::mem::replace(scrubber_version, scrubber.version()) != scrubber.version() {
+        if scrubber_version.replace(scrubber.version()) != Some(scrubber.version()) {
             shared = 0..0;
         }
         StackWriter { out, values: &mut self.values, scrubber, sp, words, next: 0 }

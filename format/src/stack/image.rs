@@ -41,6 +41,11 @@ impl Image {
         *self = Self { buffer: std::mem::take(&mut self.buffer), ..Self::default() };
     }
 
+    /// Frees the words, which are undefined after the next [`Self::slide`].
+    pub fn release(&mut self) {
+        self.buffer = Vec::new();
+    }
+
     /// The words allocated.
     pub fn capacity(&self) -> usize {
         self.buffer.len()
@@ -52,10 +57,10 @@ impl Image {
         let slots = sp / 8..sp / 8 + length as u64;
         let shared = slots.start.max(self.slots.start)..slots.end.min(self.slots.end);
         if slots.start < self.base || slots.end > self.base + self.buffer.len() as u64 {
-            let margin = length / 4 + 32;
+            let (margin, has_words) = (length / 4 + 32, !self.buffer.is_empty());
             self.buffer.resize(self.buffer.len().max(length + 2 * margin), 0);
             let base = slots.start.saturating_sub((self.buffer.len() - length) as u64 / 2);
-            if !shared.is_empty() {
+            if has_words && !shared.is_empty() {
                 let from = self.positions(&shared);
                 self.buffer.copy_within(from, (shared.start - base) as usize);
             }

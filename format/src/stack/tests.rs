@@ -73,6 +73,9 @@ proptest! {
             let window = start..MEMORY.min(start + length);
             let (sp, words) = (BASE + start as u64 * 8, &memory[window.clone()]);
             let raw = Snapshot { pc: register.1, sp, registers: &registers, words, kernel: &kernel };
+            if kernel.len() == 2 && register.0 % 2 == 0 {
+                encoder.release(thread);
+            }
             let mut bytes = Vec::new();
             encoder.encode(thread, &raw, &mut Multiples(keep), &mut bytes);
 

@@ -40,6 +40,8 @@ impl Drain<'_> {
         self.ignore_waits(time, task);
         self.adopted.remove(&task);
         self.tracker.exit(task);
+        self.samples.release(task);
+        self.reader.iter_mut().for_each(|reader| reader.release(task));
         if !self.tracker.knows(task.pid) {
             self.process_ended(task.pid);
         }

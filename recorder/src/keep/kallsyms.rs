@@ -2,12 +2,11 @@
 //! cached until a reboot or a change of modules.
 
 use std::fs::{self, File};
-use std::io::Write;
 
 use callgrove_format::identity::Digest;
 use callgrove_format::kallsyms::{KernelSymbols, build_table};
 
-use super::{Cache, private_file};
+use super::{Cache, write_whole};
 
 pub fn load(cache: &Cache) -> KernelSymbols {
     let key = kernel_key();
@@ -20,11 +19,7 @@ pub fn load(cache: &Cache) -> KernelSymbols {
     }
     // The next run may be allowed to see addresses that are hidden from this one.
     let table = build_table(key, &fs::read("/proc/kallsyms").unwrap_or_default()).inspect(|table| {
-        let _ = cache.within(|folder| {
-            let mut file = private_file(folder)?;
-            file.write_all(table)?;
-            Ok(file.persist(folder.join(&name))?)
-        });
+        let _ = cache.within(|folder| write_whole(folder, &name, table));
     });
     KernelSymbols::new(table.unwrap_or_default())
 }

@@ -1,6 +1,7 @@
 //! Saves what exists only at record time, on threads of its own: binaries, the vDSO, the names of kernel
 //! and JIT code.
 
+mod digests;
 mod follower;
 mod jit;
 mod kallsyms;
@@ -115,6 +116,13 @@ fn work(cache: &Cache, queue: &Receiver<Job>, chunks: ChunkSender) -> Option<Str
         outbox.send();
     }
     store.warning()
+}
+
+/// Replaces a file of the cache at once, or not at all.
+fn write_whole(folder: &std::path::Path, name: &str, content: &[u8]) -> std::io::Result<()> {
+    let mut file = private_file(folder)?;
+    std::io::Write::write_all(&mut file, content)?;
+    Ok(file.persist(folder.join(name)).map(drop)?)
 }
 
 /// Makes `folder` if need be, for its owner alone, and a temporary file in it.

@@ -8,11 +8,11 @@ use std::io::{self, Seek};
 use std::path::Path;
 use std::time::SystemTime;
 
-use callgrove_format::identity::{Digest, Identity, Stamp, object_folder, store_folder};
+use callgrove_format::identity::{Identity, Stamp, object_folder, store_folder};
 use callgrove_format::record::{Content, Original, Record};
 use rustc_hash::FxHashSet;
 
-use super::{Cache, private_file};
+use super::{Cache, digests, private_file};
 use crate::track::Found;
 
 /// The recorded program may need the disk more than we do.
@@ -31,7 +31,7 @@ impl<'a> Store<'a> {
 
     /// Stores a binary. The record says which file it was, or gives the digest of one with no build id.
     pub fn keep(&mut self, mut found: Found) -> Option<Record> {
-        let (mut file, stamp) = (found.open()?, found.stamp);
+        let (file, stamp) = (found.open()?, found.stamp);
         if !self.done.insert((found.mapped_as.clone(), stamp)) {
             return None;
         }
@@ -40,11 +40,8 @@ impl<'a> Store<'a> {
                 (id.clone(), Original { path: found.mapped_as, build_id: id, stamp }.into())
             }
             _ => {
-                let digest = file
-                    .rewind()
-                    .and_then(|()| Digest::of(&file))
-                    .ok()
-                    .filter(|_| unchanged(&file, stamp))?;
+                let digest =
+                    digests::of(self.cache, &found.mapped_as, &file).filter(|_| unchanged(&file, stamp))?;
                 (digest.0.to_vec(), Content { stamp, digest }.into())
             }
         };

@@ -48,8 +48,11 @@ pub fn unshare_descriptors() {
 }
 
 /// Asks that the calling thread run soon after it wakes, in return for short turns. This needs no
-/// privilege and gives no more CPU time; kernels before 6.12 ignore it.
-pub fn ask_for_short_turns() {
+/// privilege and gives no more CPU time; kernels before 6.12 ignore it. Where it is allowed, the thread also gets
+/// the highest ordinary priority, or else a program with thousands of busy threads would starve it.
+pub fn ask_to_go_first() {
+    // On Linux this is the calling thread's alone.
+    let _ = rustix::process::setpriority_process(None, -20);
     const TURN: u64 = 300_000;
     let size = size_of::<libc::sched_attr>() as u32;
     // SAFETY: zeroes are a valid `sched_attr`, and the kernel accesses at most `size` bytes of it.

@@ -78,5 +78,5 @@ pub fn show(json: bool) -> Result<u8> {
     }
     let refusals = reasons.into_iter().map(|reason| ("Refused", printable(reason.as_bytes())));
     let lines = system.lines().into_iter().chain(refusals);
-    print(&lines.map(|(heading, line)| format!("{heading:<10}{line}\n")).collect::<String>())
+    print(lines.map(|(heading, line)| format!("{heading:<10}{line}\n")).collect::<String>())
 }

@@ -21,6 +21,9 @@ const BUFFER_WORDS: usize = 1 << 15;
 /// Each record has a time of its own, so it cannot be compressed to nothing.
 const RECORDS_PER_BYTE: u64 = 2;
 const FREE_RECORDS: u64 = 1 << 20;
+/// A stack dump of 64 KiB that is mostly unused still takes some tens of bytes.
+const BYTES_PER_BYTE: u64 = 4096;
+const FREE_BYTES: u64 = 1 << 30;
 
 pub struct Record<'a> {
     pub header: Header,
@@ -50,6 +53,7 @@ pub struct Stream<'a> {
     /// A copy of a record that is not aligned.
     aligned: Vec<u64>,
     count: u64,
+    unpacked: u64,
 }
 
 /// The header of the first record, if all of it is there.
@@ -72,6 +76,7 @@ impl<'a> Stream<'a> {
             unread: 0..0,
             aligned: Vec::new(),
             count: 0,
+            unpacked: 0,
         })
     }
 
@@ -147,6 +152,11 @@ impl<'a> Stream<'a> {
         self.compressed = Some(&compressed[status.bytes_read..])
             .filter(|rest| !rest.is_empty() || status.bytes_written == room.len());
         self.unread = 0..self.unread.len() + status.bytes_written;
+        self.unpacked += status.bytes_written as u64;
+        ensure!(
+            self.unpacked <= FREE_BYTES + BYTES_PER_BYTE * self.file.size(),
+            "it unpacks to over {BYTES_PER_BYTE} times its size, which is the limit"
+        );
         Ok(())
     }
 }

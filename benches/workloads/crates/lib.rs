@@ -1,0 +1,1 @@
+//! Empty: the work is to build its dependencies.
