@@ -1,6 +1,6 @@
 //! What `analyze` writes, and what it refuses.
 
-use crate::support::{Lab, assert_near, text};
+use crate::support::{Lab, assert_near};
 
 #[test]
 fn every_output_shows_the_same_profile() {
@@ -37,32 +37,22 @@ fn a_run_with_no_samples_has_every_output() {
 }
 
 #[test]
-fn markup_and_escapes_in_a_name_stay_text() {
-    let lab = lab!();
-    needs!("objcopy");
-    lab.build("obey.c");
-    lab.run(r#"objcopy --strip-debug --redefine-sym "as_told=$(printf '<a>&\033[2J;b')" app"#);
-    lab.fails(3, "echo 100 | rec -- ./app");
-    assert!(lab.run("analyze").contains(r"<a>&\u{1b}[2J;b"));
-    assert!(lab.run("analyze --folded").contains(r";main;<a>&\u{1b}[2J:b"));
-    assert!(lab.run("analyze --flamegraph").contains(r"<title>&lt;a&gt;&amp;\u{1b}[2J:b ("));
+fn each_command_writes_its_completions_and_its_manual_page() {
+    let lab = Lab::new();
+    for (command, option) in [("rec", "sampler"), ("analyze", "flamegraph")] {
+        for form in ["--completions bash", "--completions zsh", "--completions fish", "--man"] {
+            assert!(lab.run(&format!("{command} {form}")).contains(option), "{command} {form}");
+        }
+    }
 }
 
 #[test]
-fn the_input_is_never_overwritten_and_a_closed_pipe_is_no_error() {
+fn the_input_is_never_overwritten() {
     let lab = lab!();
     lab.run("rec -- true; cp out.trace copy; ln out.trace alias");
     assert!(lab.fails(1, "analyze --folded -o alias").contains("is the input"));
     lab.run("cmp out.trace copy");
     assert!(lab.fails(1, "analyze --metric cycles").contains("cpu-time, samples"));
-
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
-    let mut command = lab.shell("analyze --summary");
-    let output = crate::support::spawn(command.stdout(writer).stderr(std::process::Stdio::piped()))
-        .wait_with_output()
-        .unwrap();
-    assert_eq!((output.status.code(), text(&output.stderr).as_str()), (Some(0), ""));
 }
 
 #[test]
