@@ -11,6 +11,7 @@ pub mod export;
 mod ids;
 pub mod input;
 mod isa;
+mod limits;
 pub mod metrics;
 pub mod module;
 pub mod pack;

@@ -33,7 +33,7 @@ Examples:
 rec exits with the command's status: 128+N if signal N ended it, 126 if it cannot be executed,
 127 if it is not found. 125 is a failure of rec itself.";
 
-/// Record where a command, its threads and its children spend their time
+/// Callgrove: record where a command, its threads and its children spend their time, for `analyze`
 #[derive(Debug, Parser)]
 #[command(name = "rec", version, after_help = EXAMPLES, override_usage = "rec [OPTIONS] -- COMMAND [ARG]...")]
 pub struct Options {
@@ -43,7 +43,7 @@ pub struct Options {
     pub output: Option<PathBuf>,
 
     /// Attach to running processes
-    #[arg(short, long = "pid", value_name = "PID[,PID]", value_delimiter = ',')]
+    #[arg(short, long = "pid", value_name = "PID[,PID]", value_hint = ValueHint::Other, value_delimiter = ',')]
     pub pids: Vec<u32>,
 
     /// Record the whole machine, which needs privilege
@@ -51,11 +51,11 @@ pub struct Options {
     pub all: bool,
 
     /// End the recording after this long, such as 10s or 500ms
-    #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(short, long, value_name = "TIME", value_hint = ValueHint::Other, value_parser = parse_duration)]
     pub duration: Option<Duration>,
 
     /// Begin to record only after this long
-    #[arg(short = 'D', long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(short = 'D', long, value_name = "TIME", value_hint = ValueHint::Other, value_parser = parse_duration)]
     pub delay: Option<Duration>,
 
     /// Begin paused; `kill -RTMIN+1` makes rec resume, and `kill -RTMIN` pause
@@ -67,16 +67,16 @@ pub struct Options {
     pub sampler: Sampler,
 
     /// Samples per second of CPU time [default: 1000]
-    #[arg(short = 'F', long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(short = 'F', long, value_name = "HZ", value_hint = ValueHint::Other, value_parser = clap::value_parser!(u32).range(1..))]
     pub frequency: Option<u32>,
 
     /// What to sample: only user (:u) or kernel (:k) code, every PERIOD occurrences or nanoseconds; see --list
-    #[arg(short, long = "event", value_name = "EVENT[:u|:k][@PERIOD]", default_value = "cpu-time")]
+    #[arg(short, long = "event", value_name = "EVENT[:u|:k][@PERIOD]", value_hint = ValueHint::Other, default_value = "cpu-time")]
     #[arg(default_value_if("stat", "true", None))]
     pub events: Vec<EventSpec>,
 
     /// The most that cached copies of recorded binaries may take; 0 keeps none
-    #[arg(long, value_name = "SIZE", env = "CALLGROVE_STORE_SIZE", default_value = "4GiB")]
+    #[arg(long, value_name = "SIZE", value_hint = ValueHint::Other, env = "CALLGROVE_STORE_SIZE", default_value = "4GiB")]
     pub store_size: ByteSize,
 
     /// Never read the stacks of running threads; those deeper than the kernel's copy stay partial

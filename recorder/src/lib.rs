@@ -6,6 +6,7 @@
 //! `keep` saves what will not exist later.
 
 mod agent;
+mod cache;
 mod cli;
 pub mod count;
 mod deep;

@@ -38,7 +38,11 @@ fn select(offers: Vec<Offer>, pattern: &str) -> Vec<Offer> {
     };
     let (named, mut others): (Vec<_>, Vec<_>) =
         offers.into_iter().partition(|offer| offer.source == pattern || is_in(&offer.name));
-    others.retain(|offer| is_in(&offer.description));
+    // Where tracepoints cannot be listed, one entry stands for them all and has the reason.
+    others.retain(|offer| {
+        is_in(&offer.description)
+            || (pattern.contains(':') && offer.name == "SUBSYSTEM:NAME" && offer.reason.is_some())
+    });
     if named.is_empty() { others } else { named }
 }
 

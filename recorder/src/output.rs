@@ -28,7 +28,8 @@ impl Output {
             Ok(kind) if kind.is_char_device() || kind.is_fifo() => {
                 // Links such as /dev/stdout are the system's. Another user's may lead to any device.
                 let link = fs::symlink_metadata(path)?;
-                let is_trusted = link.is_symlink() && [0, geteuid().as_raw()].contains(&link.uid());
+                let system = fs::metadata("/dev").map_or(0, |devices| devices.uid());
+                let is_trusted = link.is_symlink() && [0, system, geteuid().as_raw()].contains(&link.uid());
                 if link.is_symlink() && !is_trusted {
                     return refuse("it is another user's symbolic link, which rec does not follow");
                 }

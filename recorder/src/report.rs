@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use bytesize::ByteSize;
-use callgrove_format::record::{Rank, Run};
+use callgrove_format::record::{Event, Rank, Run};
 
 use crate::drain::Tally;
 use crate::perf::FULL_WINDOW;
@@ -40,6 +40,11 @@ pub fn finished(run: &Run, tallies: &[Tally], size: u64, trace: &Path, rank: Opt
     } else if run.stack_window < FULL_WINDOW {
         notes +=
             &format!("; locked memory allowed stack copies of only {}", ByteSize(run.stack_window.into()));
+    }
+    let is_missed =
+        |(event, tally): (&Event, &Tally)| event.name == "heap" && event.period > 1 && tally.samples == 0;
+    if run.events.iter().zip(tallies).any(is_missed) {
+        notes += "; too little was allocated to be sampled, and `-e heap@1` records every block";
     }
     let noun = if samples == 1 { "sample" } else { "samples" };
     say(format_args!("{samples} {noun}, {lost} lost, {} in {}{notes}", ByteSize(size), trace.display()));

@@ -25,7 +25,7 @@ fn names_stay_text_in_every_view_and_output() {
         let output = lab.try_run(&format!("analyze {query}"));
         let (shown, said) =
             (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
-        assert!(shown.contains("u{1b}[2J"), "{query}: {shown} {said}");
+        assert!(output.status.success() && shown.contains("u{1b}[2J"), "{query}: {shown} {said}");
         assert!(!(shown.clone() + &said).contains(|c: char| c.is_control() && !c.is_whitespace()), "{query}");
         match query.rsplit(' ').next().unwrap() {
             "--json" => _ = serde_json::from_str::<serde_json::Value>(&shown).unwrap(),

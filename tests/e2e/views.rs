@@ -17,6 +17,15 @@ fn loops_nest_with_inlined_frames_and_lines_end_the_paths() {
 }
 
 #[test]
+fn a_call_that_never_returns_closes_no_loop() {
+    let lab = lab!();
+    lab.build("bakery.c");
+    lab.run("rec -- ./app");
+    // glibc's start-up has a block after its call of the function that calls `main`, which jumps back before that.
+    lab.folded("--loops").assert_never(";loop at .*;main;");
+}
+
+#[test]
 fn every_view_has_the_same_total_in_every_output() {
     let lab = lab!();
     lab.build("tasks.c");

@@ -55,10 +55,7 @@ fn say(message: &str) {
 
 fn run(options: &Options, place: &mut Option<Profile>) -> Result<ExitCode> {
     if let Some(help) = options.help_file()? {
-        // The reader may have seen enough.
-        let failure =
-            io::stdout().write_all(&help).err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
-        return failure.map_or(Ok(ExitCode::SUCCESS), Err).context("cannot write to stdout");
+        return to_stdout(|out| out.write_all(&help)).map(|()| ExitCode::SUCCESS);
     }
     let (kind, on_terminal) = (options.output(), io::stdout().is_terminal());
     let (default_file, reader) = match kind.filter(|_| on_terminal) {
@@ -130,16 +127,19 @@ fn show(
         out.flush()
     };
     let Some(path) = file else {
-        // The reader, such as `head`, may have seen enough.
-        let failure =
-            write(&mut io::stdout().lock()).err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
-        return failure.map_or(Ok(()), Err).context("cannot write to stdout");
+        return to_stdout(write);
     };
     let written = File::create(path).and_then(|mut file| {
         // A part of a table or of folded stacks would pass for the whole.
         write(&mut file).inspect_err(|_| _ = file.set_len(0))
     });
     written.map_err(|error| anyhow!("cannot write {}: {error}; choose another place with -o", path.display()))
+}
+
+fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    // The reader, such as `head`, may have seen enough.
+    let failure = write(&mut io::stdout().lock()).err().filter(|error| error.kind() != ErrorKind::BrokenPipe);
+    failure.map_or(Ok(()), Err).context("cannot write to stdout")
 }
 
 fn write_view(

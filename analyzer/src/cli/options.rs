@@ -22,9 +22,11 @@ Examples:
   analyze --base old.trace new.trace       see what has changed
   analyze --stats rank --sort imbalance .  find where the ranks of a job differ
   analyze --pack -o run.profile            keep a profile that opens anywhere
-  analyze --summary run.trace              see how far to trust a trace";
+  analyze --summary run.trace              see how far to trust a trace
 
-/// Show where a recorded program spent its time
+The exit status is 1 for an error, 2 for a bad option and 3 for a regression past --fail-above.";
+
+/// Callgrove: show where a program that `rec` recorded spent its time
 #[derive(Debug, Parser)]
 #[command(name = "analyze", version, after_help = EXAMPLES)]
 pub struct Options {

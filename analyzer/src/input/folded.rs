@@ -8,18 +8,17 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
-use super::limits::Limits;
 use super::named::Builder;
 use super::{UNKNOWN, unreadable};
 use crate::cct::{Cct, NodeId, SiteId};
 use crate::ids::Id;
+use crate::limits::{DEEPEST, Limits};
 use crate::metrics::{Metric, MetricId};
 use crate::profile::Profile;
 use crate::symbols::{Frame, Link};
 use crate::text::printable;
 
 const LONGEST_LINE: u64 = 64 << 20;
-const DEEPEST: usize = 1 << 20;
 /// Weights with fractions are kept in these parts of one.
 const PARTS: u128 = 1_000_000;
 

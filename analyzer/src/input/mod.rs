@@ -2,7 +2,6 @@
 
 mod files;
 mod folded;
-mod limits;
 mod named;
 mod perf;
 mod pprof;
@@ -15,8 +14,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use callgrove_format::chunk::{OpenError, TraceFile};
 pub use files::{STDIN, expand};
 use flate2::read::MultiGzDecoder;
-use limits::Limits;
 
+use crate::limits::{GZIP_RATIO, Limits};
 use crate::module::Library;
 use crate::parallel::in_order;
 use crate::profile::{Merger, Profile};
@@ -172,7 +171,7 @@ fn peek<'a>(mut source: impl Read + 'a) -> io::Result<(Vec<u8>, Box<dyn Read + '
 fn unreadable(error: io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::FileTooLarge => anyhow!(
-            "it unpacks to over 150 times its size, which is the limit; if you trust it, gunzip it first"
+            "it unpacks to over {GZIP_RATIO} times its size, which is the limit; if you trust it, gunzip it first"
         ),
         _ => anyhow!("it is cut off or damaged ({error}); copy or make it again"),
     }

@@ -9,11 +9,11 @@ use prost::encoding::{decode_key, skip_field};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::limits::Limits;
 use super::named::Builder;
 use super::{UNKNOWN, unreadable};
 use crate::cct::{Cct, SiteId};
 use crate::ids::Id;
+use crate::limits::{DEEPEST, Limits};
 use crate::metrics::{Metric, MetricId};
 use crate::pprof;
 use crate::profile::Profile;
@@ -21,7 +21,6 @@ use crate::symbols::{Frame, Link, Location, readable};
 use crate::text::{base_name, printable};
 
 const LARGEST: u64 = 256 << 20;
-const DEEPEST: usize = 1 << 20;
 const MOST_TYPES: usize = 256;
 const MOST_INLINED: usize = 4096;
 

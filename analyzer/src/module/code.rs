@@ -31,7 +31,23 @@ impl Module {
             .collect()
     }
 
-    /// The same as text, with the names of the functions that they call and the addresses that they jump to.
+    /// False if a function begins here, and none of its instructions leads out of it but its calls.
+    pub fn may_return(&self, entry: LinkAddress) -> bool {
+        let Some(extent) = self.function_extent(entry).filter(|extent| extent.start == entry) else {
+            return true;
+        };
+        let code = self.instructions(extent.clone());
+        let leaves = |instruction: &Instruction| match instruction.flow {
+            Flow::Branch(target) | Flow::Jump(target) => !extent.contains(&LinkAddress(target)),
+            flow => matches!(flow, Flow::Return | Flow::TailCall(_) | Flow::Indirect),
+        };
+        let runs_on = |last: &Instruction| {
+            last.next_address() < extent.end.0 || matches!(last.flow, Flow::Next | Flow::Branch(_))
+        };
+        code.iter().any(leaves) || code.last().is_none_or(runs_on)
+    }
+
+    /// The instructions within `extent` as text, with the names of the functions that they call and the addresses that they jump to.
     pub fn disassemble(&self, extent: Range<LinkAddress>) -> Vec<(u64, String)> {
         let Some(elf) = self.binary() else { return Vec::new() };
         let mut names = rustc_hash::FxHashMap::default();

@@ -11,10 +11,7 @@ use callgrove_format::arch::Arch;
 use memmap2::Mmap;
 use object::{CompressedData, CompressionFormat, Object, ObjectSection, ObjectSegment};
 
-/// The most that this many bytes of a binary may decompress to.
-pub fn largest_expansion(size: usize) -> usize {
-    size.saturating_mul(50).saturating_add(64 << 20)
-}
+use crate::limits::largest_section;
 
 pub struct Elf {
     bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
@@ -73,6 +70,10 @@ impl Elf {
         object::File::parse(self.bytes()).ok()
     }
 
+    pub fn is_stub(&self, address: LinkAddress) -> bool {
+        self.stubs.iter().any(|section| section.contains(&address.0))
+    }
+
     pub fn arch(&self) -> Option<Arch> {
         self.arch
     }
@@ -111,7 +112,7 @@ impl Elf {
             return Some(data.into());
         }
         let size =
-            usize::try_from(uncompressed_size).ok().filter(|&size| size <= largest_expansion(data.len()))?;
+            usize::try_from(uncompressed_size).ok().filter(|&size| size <= largest_section(data.len()))?;
         let mut bytes = vec![0; size];
         // The object crate's own decoders take twice as long, which is most of a short analysis.
         let written = match format {

@@ -14,7 +14,7 @@ use std::sync::{Arc, OnceLock};
 use callgrove_format::address::LinkAddress;
 use callgrove_format::identity::Identity;
 pub use debuginfod::Debuginfod;
-pub(crate) use elf::{Elf, largest_expansion};
+pub(crate) use elf::Elf;
 pub(crate) use go::GoFunction;
 use go::GoTable;
 pub use library::Library;

@@ -1,3 +1,5 @@
+//! What is packed reads back the same, and a damaged pack is refused.
+
 use std::io::Write;
 
 use callgrove_format::chunk::TraceFile;

@@ -39,7 +39,7 @@ impl Profile {
         }
         let mut missing = std::mem::take(&mut self.quality.missing);
         missing.extend(self.symbols.name_code(&self.cct, &self.modules));
-        self.check_frames()?;
+        crate::limits::check_frames(&self.cct, &self.symbols)?;
         missing.sort();
         missing.dedup();
 
@@ -64,17 +64,6 @@ impl Profile {
             self.comparison = Some(comparison);
         }
         Ok(Self { quality: whole, ..self })
-    }
-
-    /// A view writes out every frame of every path, and one site may have thousands.
-    fn check_frames(&self) -> Result<()> {
-        const FREE: usize = 1 << 22;
-        const PER_NODE: usize = 64;
-        let frames: usize = self.cct.nodes().map(|(_, node)| self.symbols.frames(node.site).len()).sum();
-        if frames > FREE + PER_NODE * self.cct.nodes().len() {
-            bail!("the calls have over {PER_NODE} inlined frames each on average, which is the limit");
-        }
-        Ok(())
     }
 }
 

@@ -1,3 +1,5 @@
+//! Merging and comparing runs.
+
 use std::rc::Rc;
 
 use callgrove_format::record::{Rank, Unit};

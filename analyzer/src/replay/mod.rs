@@ -23,7 +23,7 @@ mod waits;
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use callgrove_format::Malformed;
 use callgrove_format::chunk::{Chunk, Damage, Kind, TraceFile};
 use callgrove_format::record::{KernelSymbol, Trigger};
@@ -58,7 +58,7 @@ pub struct Settings {
 
 /// Reads and unwinds a trace.
 pub fn load(trace: &TraceFile, library: &Library, settings: Settings, progress: Progress) -> Result<Profile> {
-    check_expansion(trace)?;
+    crate::limits::check_trace(trace)?;
     let mut damage = trace.damage().to_vec();
     let state =
         State::read(trace, &mut damage).context("no record of the run is left in it; record again")?;
@@ -70,18 +70,6 @@ pub fn load(trace: &TraceFile, library: &Library, settings: Settings, progress: 
     damage.append(&mut sums.damage);
     sums.quality.damage = describe_damage(damage, &state);
     Ok(assemble(&state, &state.kernel_symbols, modules, layout, sums, found, trace.size()))
-}
-
-/// Records that are kept in memory compress some tens of times. Stacks can do far better, but are only streamed.
-fn check_expansion(trace: &TraceFile) -> Result<()> {
-    const FREE: u64 = 64 << 20;
-    const PER_BYTE: u64 = 256;
-    let kept = trace.chunks().iter().filter(|chunk| [Kind::STATE, Kind::CALLS].contains(&chunk.kind()));
-    ensure!(
-        kept.map(Chunk::payload_size).sum::<u64>() <= FREE + PER_BYTE * trace.size(),
-        "its records unpack to over {PER_BYTE} times its size, so `rec` did not write it; record again"
-    );
-    Ok(())
 }
 
 /// Makes a profile of the sums, with every site named but those in binaries.

@@ -14,12 +14,10 @@ use super::deep::{Anchor, Mark};
 use super::spaces::Version;
 use super::state::State;
 use crate::cct::{Cct, NodeId, Site, Special, ThreadId};
+use crate::limits::SAMPLES_PER_BYTE;
 use crate::module::Module;
 use crate::quality::Cause;
 use crate::unwind::{Code, Ending, Pc, Rule, Walker};
-
-/// Each sample has a time of its own, which takes about a byte however well the rest compresses.
-const SAMPLES_PER_BYTE: usize = 16;
 
 /// A sample with its call path.
 pub struct Unwound {

@@ -4,7 +4,8 @@ use callgrove_format::address::{FileOffset, LinkAddress};
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use super::dwarf::{self, Described, Storage};
+use super::dwarf::{self, Described};
+use super::sections::Storage;
 use super::{Frame, FunctionId, Link, Location, TextId, demangle, plt};
 use crate::cct::SiteId;
 use crate::ids::Interner;
@@ -49,9 +50,12 @@ impl Module {
 
 pub fn name_sites(module: &Module, sites: &[(FileOffset, SiteId)]) -> Named {
     let (storage, mut stores) = (Storage::default(), Vec::new());
-    let address_of = |&(offset, _): &(FileOffset, SiteId)| Some(module.binary()?.address_of(offset)?.0);
+    let address_of = |&(offset, _): &(FileOffset, SiteId)| module.binary()?.address_of(offset);
     let (addresses, table): (Vec<_>, _) = (sites.iter().map(address_of).collect(), module.symbols());
-    let described = dwarf::describe(module, &addresses, &storage, &mut stores);
+    // Looking for what nothing describes takes longest.
+    let is_described = |address: &LinkAddress| module.binary().is_some_and(|elf| !elf.is_stub(*address));
+    let wanted: Vec<_> = addresses.iter().map(|address| address.filter(is_described)).collect();
+    let described = dwarf::describe(module, &wanted, &storage, &mut stores);
     let mut functions = Interner::<FunctionId, (Name, Option<&str>)>::default();
     let mut files = Interner::<TextId, &str>::default();
 
@@ -83,9 +87,7 @@ pub fn name_sites(module: &Module, sites: &[(FileOffset, SiteId)]) -> Named {
         [(name, scope, outer.location, link)].into_iter().chain(inlined).map(frame).collect()
     };
     let sites = sites.iter().zip(addresses).zip(described);
-    let sites = sites
-        .map(|((site, address), described)| frames_of(site.0, address.map(LinkAddress), described))
-        .collect();
+    let sites = sites.map(|((site, address), described)| frames_of(site.0, address, described)).collect();
 
     let module_name = module.name();
     let readable =

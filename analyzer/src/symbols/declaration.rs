@@ -9,7 +9,7 @@ use std::rc::Rc;
 use gimli::{AttributeValue, DebugInfoOffset, Dwarf, Unit, UnitHeader, UnitOffset, UnitRef};
 use rustc_hash::FxHashMap;
 
-use super::dwarf::{Bytes, Storage};
+use super::sections::{Bytes, Storage};
 use crate::text::printable;
 
 /// A concrete function refers to an abstract one, and that to a declaration; more is a loop.

@@ -1,75 +1,17 @@
 //! Inlined frames and source lines, through addr2line.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
 use callgrove_format::address::LinkAddress;
-use gimli::{Dwarf, DwarfPackage, EndianSlice, LittleEndian, SectionId};
+use gimli::{Dwarf, DwarfPackage};
 use rayon::prelude::*;
-use typed_arena::Arena;
 
 use super::declaration::Declarations;
 use super::demangle;
+use super::sections::{Bytes, Storage, load};
 use super::units::{self, Part};
-use crate::module::{Elf, Module, split_files, supplement};
-
-pub type Bytes<'a> = EndianSlice<'a, LittleEndian>;
-
-/// The sections that naming reads. The others, such as variables' locations, are not worth decompressing.
-const SECTIONS: [SectionId; 11] = {
-    use SectionId::*;
-    [
-        DebugInfo,
-        DebugAbbrev,
-        DebugAddr,
-        DebugAranges,
-        DebugLine,
-        DebugLineStr,
-        DebugRanges,
-        DebugRngLists,
-        DebugStr,
-        DebugStrOffsets,
-        DebugCuIndex,
-    ]
-};
-
-/// A package's index has ranges in these too, and a unit is refused if one is out of bounds.
-const INDEXED: [SectionId; 4] =
-    [SectionId::DebugLoc, SectionId::DebugLocLists, SectionId::DebugMacinfo, SectionId::DebugMacro];
-
-/// Owns what debug information borrows from.
-#[derive(Default)]
-pub struct Storage {
-    files: Arena<Elf>,
-    bytes: Arena<Vec<u8>>,
-    texts: Arena<String>,
-}
-
-impl Storage {
-    pub fn keep_text(&self, text: String) -> &str {
-        self.texts.alloc(text)
-    }
-
-    /// A loader of the file's sections, or of their `.dwo` forms.
-    fn sections<'a>(&'a self, elf: &'a Elf, split: bool) -> impl Fn(SectionId) -> gimli::Result<Bytes<'a>> {
-        let read = |id: &SectionId| elf.section(if split { id.dwo_name()? } else { id.name() });
-        let keep = |bytes| match bytes {
-            Some(Cow::Borrowed(bytes)) => bytes,
-            Some(Cow::Owned(bytes)) => self.bytes.alloc(bytes).as_slice(),
-            None => &[],
-        };
-        let ids = [&SECTIONS[..], if elf.has_section(".debug_cu_index") { &INDEXED } else { &[] }].concat();
-        let sections: Vec<&[u8]> =
-            ids.par_iter().with_max_len(1).map(read).collect::<Vec<_>>().into_iter().map(keep).collect();
-        move |id| {
-            Ok(Bytes::new(
-                ids.iter().position(|&known| known == id).map_or(&[], |at| sections[at]),
-                LittleEndian,
-            ))
-        }
-    }
-}
+use crate::module::{Module, split_files};
 
 /// What debug information says of one level of inlining.
 #[derive(Default)]
@@ -83,14 +25,13 @@ pub struct Described<'a> {
 /// The frames at each address, innermost first. `storage` is for the files, and `stores` gets one for each worker.
 pub fn describe<'a>(
     module: &'a Module,
-    addresses: &[Option<u64>],
+    addresses: &[Option<LinkAddress>],
     storage: &'a Storage,
     stores: &'a mut Vec<Storage>,
 ) -> Vec<Vec<Described<'a>>> {
     let mut described = Vec::from_iter(addresses.iter().map(|_| Vec::new()));
     let Some(dwarf) = load(module, storage) else { return described };
-    let package =
-        |elf| DwarfPackage::load(storage.sections(storage.files.alloc(elf), true), Bytes::default()).ok();
+    let package = |elf| DwarfPackage::load(storage.sections_of_split(elf), Bytes::default()).ok();
     let packages: Vec<_> = split_files(module, None).filter_map(package).collect();
     let parts = units::divide(dwarf, addresses);
     stores.resize_with(parts.len(), Storage::default);
@@ -104,22 +45,11 @@ pub fn describe<'a>(
             declarations,
             paths: Default::default(),
         };
-        Some(Vec::from_iter(
-            positions.into_iter().filter_map(|at| Some((at, info.frames(LinkAddress(addresses[at]?))))),
-        ))
+        Some(Vec::from_iter(positions.into_iter().filter_map(|at| Some((at, info.frames(addresses[at]?))))))
     };
     let found: Vec<_> = parts.into_par_iter().zip(stores).with_max_len(1).filter_map(read).collect();
     found.into_iter().flatten().for_each(|(at, frames)| described[at] = frames);
     described
-}
-
-fn load<'a>(module: &'a Module, storage: &'a Storage) -> Option<Dwarf<Bytes<'a>>> {
-    let file = module.file_with(".debug_info")?;
-    let mut dwarf = Dwarf::load(storage.sections(file, false)).ok()?;
-    if let Some(supplement) = supplement(module, file) {
-        dwarf.load_sup(storage.sections(storage.files.alloc(supplement), false)).ok()?;
-    }
-    Some(dwarf)
 }
 
 struct DebugInfo<'a, 'p> {
@@ -178,8 +108,7 @@ impl<'a> DebugInfo<'a, '_> {
         let found = packaged.or_else(|| {
             let place = (load.comp_dir.unwrap_or_default().slice(), load.path?.slice());
             split_files(self.module, Some(place)).find_map(|elf| {
-                let mut dwarf =
-                    Dwarf::load(self.storage.sections(self.storage.files.alloc(elf), true)).ok()?;
+                let mut dwarf = Dwarf::load(self.storage.sections_of_split(elf)).ok()?;
                 dwarf.make_dwo(&load.parent);
                 let mut units = dwarf.units().map_while(Result::ok);
                 units

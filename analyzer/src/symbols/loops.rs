@@ -8,7 +8,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Frame, Function, Link, Symbols, binary, code_sites};
+use super::naming::code_sites;
+use super::{Frame, Function, Link, Symbols, binary};
 use crate::cct::{Cct, SiteId};
 use crate::ids::{Id, id};
 use crate::isa::Loops;
@@ -176,7 +177,7 @@ fn find(module: &Module, sites: &[(FileOffset, SiteId)]) -> Vec<Found> {
     let returns = |target: u64| {
         let remembered = known.read().unwrap_or_else(PoisonError::into_inner).get(&target).copied();
         remembered.unwrap_or_else(|| {
-            let returns = by_name(target);
+            let returns = by_name(target) && module.may_return(LinkAddress(target));
             known.write().unwrap_or_else(PoisonError::into_inner).insert(target, returns);
             returns
         })

@@ -43,8 +43,7 @@ impl Stubs {
 
 /// The name of the function that the stub at `address` jumps to, if there is a stub.
 pub fn target(module: &Module, address: LinkAddress) -> Option<&[u8]> {
-    let elf =
-        module.native_binary().filter(|elf| elf.stubs.iter().any(|section| section.contains(&address.0)))?;
+    let elf = module.native_binary().filter(|elf| elf.is_stub(address))?;
     let file = elf.parse()?;
     let Stubs(stubs) = module.stubs.get_or_init(|| Stubs::read(module).unwrap_or_default());
     let nearest = stubs.get(stubs.partition_point(|(range, _)| range.end <= address.0));

@@ -6,10 +6,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use callgrove_format::address::LinkAddress;
 use gimli::{DebugAranges, DebugInfo, Dwarf, Reader, Section, UnitHeader};
 use rayon::prelude::*;
 
-use super::dwarf::Bytes;
+use super::sections::Bytes;
 
 /// Some debug information, and the positions of the addresses that it describes.
 pub struct Part<'a> {
@@ -17,8 +18,8 @@ pub struct Part<'a> {
     pub positions: Vec<usize>,
 }
 
-/// An address that no unit describes is in no part.
-pub fn divide<'a>(mut whole: Dwarf<Bytes<'a>>, addresses: &[Option<u64>]) -> Vec<Part<'a>> {
+/// Addresses whose units cannot stand alone, or are not found at once, share the first part, which has everything.
+pub fn divide<'a>(mut whole: Dwarf<Bytes<'a>>, addresses: &[Option<LinkAddress>]) -> Vec<Part<'a>> {
     let headers: Vec<_> = whole.units().map_while(Result::ok).collect();
     let mut ranges = Ranges::default();
     let unlisted = ranges.add_listed(&whole, &headers);
@@ -31,13 +32,13 @@ pub fn divide<'a>(mut whole: Dwarf<Bytes<'a>>, addresses: &[Option<u64>]) -> Vec
     }
     let mut by_unit = BTreeMap::<_, Vec<_>>::new();
     for (position, address) in addresses.iter().enumerate() {
-        if let Some(unit) = address.and_then(|address| ranges.unit_at(address)) {
-            by_unit.entry(unit).or_default().push(position);
+        if let Some(address) = *address {
+            by_unit.entry(ranges.unit_at(address)).or_default().push(position);
         }
     }
     let (mut parts, mut entangled) = (Vec::new(), Vec::new());
     for (unit, positions) in by_unit {
-        match alone(&whole, &headers[unit]) {
+        match unit.and_then(|unit| alone(&whole, &headers[unit])) {
             Some(dwarf) => parts.push(Part { dwarf, positions }),
             None => entangled.extend(positions),
         }
@@ -76,7 +77,7 @@ impl Ranges {
         (0..headers.len()).filter(|&unit| !is_listed[unit]).collect()
     }
 
-    fn unit_at(&self, address: u64) -> Option<usize> {
+    fn unit_at(&self, LinkAddress(address): LinkAddress) -> Option<usize> {
         let (range, unit) = self.0[..self.0.partition_point(|(range, _)| range.start <= address)].last()?;
         range.contains(&address).then_some(*unit)
     }

@@ -1,3 +1,5 @@
+//! Keys and screens, without a terminal.
+
 use crossterm::event::{Event, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

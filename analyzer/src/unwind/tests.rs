@@ -1,3 +1,5 @@
+//! The walker, over stacks that are plain arrays.
+
 use callgrove_format::address::Address;
 use callgrove_format::arch::{Arch, REGISTERS};
 use callgrove_format::stack::Snapshot;

@@ -1,3 +1,5 @@
+//! Every view, held to a count of the samples.
+
 use std::collections::BTreeMap;
 use std::rc::Rc;
 

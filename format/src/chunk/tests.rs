@@ -1,3 +1,5 @@
+//! Chunks read back, and damage stays where it is.
+
 use std::io::Write;
 
 use super::*;

@@ -1,3 +1,5 @@
+//! The kernel's records, built word by word.
+
 use super::sample_type::*;
 use super::{Abi, Activity, Body, KernelRecord, Layout, MappedFile, RawMapping};
 use crate::arch::Arch;

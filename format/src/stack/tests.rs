@@ -1,3 +1,5 @@
+//! The stack codec, over random changes to a stack.
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -12,7 +12,7 @@ use object::{NativeEndian, Object, ObjectSection, ObjectSymbol};
 use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 
 use super::Duties;
-use crate::keep::{self, Cache};
+use crate::cache::{Cache, write_whole};
 
 pub const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.so"));
 
@@ -92,9 +92,7 @@ fn unpack(folder: &Path, name: &str, image: &[u8]) -> Option<PathBuf> {
         return None;
     }
     if !fs::read(&path).is_ok_and(|content| content == image) {
-        let mut file = keep::private_file(folder).ok()?;
-        file.write_all(image).ok()?;
-        file.persist(&path).ok()?;
+        write_whole(folder, name, image).ok()?;
     }
     let is_ours =
         std::os::unix::fs::MetadataExt::uid(&folder.metadata().ok()?) == rustix::process::geteuid().as_raw();

@@ -28,9 +28,9 @@ use memory::Memory;
 pub use shared::{INJECTION, SIGNAL as WAKE_SIGNAL, STACK_WORDS, is_known_cupti};
 use shared::{Settings, Unread};
 
+use crate::cache::Cache;
 use crate::drain::Drain;
 use crate::gpu::Cupti;
-use crate::keep::Cache;
 use crate::machine::{Clock, Machine};
 use crate::source::{EventIndex, Reading};
 

@@ -8,17 +8,23 @@ use std::time::UNIX_EPOCH;
 
 use callgrove_format::identity::Digest;
 
-use super::{Cache, write_whole};
+use crate::cache::{Cache, write_whole};
 
 const LARGE: u64 = 8 << 20;
 /// File systems round times by up to this many seconds, so a younger file could change and keep its time.
 const SETTLED: i64 = 3;
 
 /// There is one note for each `path`, so rebuilding does not make them more.
-pub fn of(cache: &Cache, path: &[u8], mut file: &File) -> Option<Digest> {
-    let (facts, now) = (file.metadata().ok()?, UNIX_EPOCH.elapsed().ok()?.as_secs() as i64);
+pub fn of(cache: &Cache, path: &[u8], file: &File) -> Option<Digest> {
+    as_of(UNIX_EPOCH.elapsed().ok()?.as_secs() as i64, cache, path, file)
+}
+
+fn as_of(now: i64, cache: &Cache, path: &[u8], mut file: &File) -> Option<Digest> {
+    let facts = file.metadata().ok()?;
     let mut read = || file.rewind().and_then(|()| Digest::of(file)).ok();
-    if facts.size() < LARGE || now - facts.ctime() < SETTLED || cache.store_size == 0 {
+    // The files of an image have whole seconds, which may be the same for every build.
+    let is_dated = now - facts.ctime() >= SETTLED && facts.ctime_nsec() != 0;
+    if facts.size() < LARGE || !is_dated || cache.store_size == 0 {
         return read();
     }
     // Unlike the time of modification, that of the last change cannot be set.
@@ -40,4 +46,27 @@ pub fn of(cache: &Cache, path: &[u8], mut file: &File) -> Option<Digest> {
         write_whole(&folder.join("digests"), &name, &[version.as_bytes(), &digest.0].concat())
     });
     Some(digest)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_rewritten_with_its_old_size_and_time_gets_a_new_digest() {
+        let (folder, file) = (tempfile::tempdir().unwrap(), tempfile::tempfile().unwrap());
+        let cache = Cache { folder: Some(folder.path().into()), owner: None, store_size: 1 };
+        let changed = || file.metadata().map(|facts| (facts.ctime(), facts.ctime_nsec())).unwrap();
+        for byte in [1, 2] {
+            let (content, before) = (vec![byte; LARGE as usize], changed());
+            while changed() == before {
+                file.write_all_at(&content, 0).unwrap();
+                file.set_modified(UNIX_EPOCH).unwrap();
+            }
+            let twice = [(); 2].map(|()| as_of(changed().0 + SETTLED, &cache, b"app", &file));
+            assert_eq!(twice, [Digest::of(&content[..]).ok(); 2]);
+        }
+    }
 }

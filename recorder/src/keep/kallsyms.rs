@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use callgrove_format::identity::Digest;
 use callgrove_format::kallsyms::{KernelSymbols, build_table};
 
-use super::{Cache, write_whole};
+use crate::cache::{Cache, write_whole};
 
 pub fn load(cache: &Cache) -> KernelSymbols {
     let key = kernel_key();

@@ -7,7 +7,6 @@ mod jit;
 mod kallsyms;
 mod store;
 
-use std::path::PathBuf;
 use std::thread::{self, JoinHandle};
 
 use callgrove_format::record::{AgentImage, Vdso};
@@ -16,8 +15,8 @@ use follower::Follower;
 pub use jit::JitFile;
 use store::Store;
 
+use crate::cache::Cache;
 use crate::machine::Clock;
-use crate::sys::user::Invoker;
 use crate::track::Wanted;
 use crate::writer::{ChunkSender, Outbox};
 
@@ -26,33 +25,6 @@ pub enum Job {
     Binary(Wanted),
     /// Addresses that no earlier job had.
     KernelAddresses(Vec<u64>),
-}
-
-/// Where the cache is, and whose.
-#[derive(Clone)]
-pub struct Cache {
-    pub folder: Option<PathBuf>,
-    pub owner: Option<Invoker>,
-    pub store_size: u64,
-}
-
-impl Cache {
-    pub fn new(owner: Option<Invoker>, store_size: u64) -> Self {
-        let folder = callgrove_format::identity::cache_folder(owner.as_ref().map(|owner| owner.home.clone()));
-        Self { folder, owner, store_size }
-    }
-
-    /// Does `work` on the cache's folder, with no more rights than its owner has.
-    fn within<T: Send>(
-        &self,
-        work: impl FnOnce(&std::path::Path) -> std::io::Result<T> + Send,
-    ) -> std::io::Result<T> {
-        let folder =
-            self.folder.as_deref().ok_or_else(|| std::io::Error::other("there is no home folder"))?;
-        let Some(owner) = &self.owner else { return work(folder) };
-        thread::scope(|scope| scope.spawn(|| owner.act_as().and_then(|()| work(folder))).join())
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    }
 }
 
 /// The threads that do the jobs.
@@ -116,18 +88,4 @@ fn work(cache: &Cache, queue: &Receiver<Job>, chunks: ChunkSender) -> Option<Str
         outbox.send();
     }
     store.warning()
-}
-
-/// Replaces a file of the cache at once, or not at all.
-fn write_whole(folder: &std::path::Path, name: &str, content: &[u8]) -> std::io::Result<()> {
-    let mut file = private_file(folder)?;
-    std::io::Write::write_all(&mut file, content)?;
-    Ok(file.persist(folder.join(name)).map(drop)?)
-}
-
-/// Makes `folder` if need be, for its owner alone, and a temporary file in it.
-pub fn private_file(folder: &std::path::Path) -> std::io::Result<tempfile::NamedTempFile> {
-    use std::os::unix::fs::DirBuilderExt;
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    tempfile::NamedTempFile::new_in(folder)
 }

@@ -12,7 +12,8 @@ use callgrove_format::identity::{Identity, Stamp, object_folder, store_folder};
 use callgrove_format::record::{Content, Original, Record};
 use rustc_hash::FxHashSet;
 
-use super::{Cache, digests, private_file};
+use super::digests;
+use crate::cache::{Cache, private_file};
 use crate::track::Found;
 
 /// The recorded program may need the disk more than we do.

@@ -13,10 +13,11 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime,
 };
 
+use crate::cache::Cache;
 use crate::cli::Options;
 use crate::deep::StackReader;
 use crate::drain::{Drain, Followers, Tally};
-use crate::keep::{Cache, Keeper};
+use crate::keep::Keeper;
 use crate::machine::Machine;
 use crate::report::say;
 use crate::source::{Instruments, Registry};

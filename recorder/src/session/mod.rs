@@ -13,8 +13,8 @@ use callgrove_format::chunk::{Kind, TraceWriter};
 use callgrove_format::record::{Record, Run};
 use follow::Session;
 
+use crate::cache::Cache;
 use crate::cli::{OWN_FAILURE, Options};
-use crate::keep::Cache;
 use crate::machine::{Clock, Machine};
 use crate::output::Output;
 use crate::rank::output_path;

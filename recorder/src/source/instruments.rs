@@ -5,8 +5,8 @@ use perf_event::Counter;
 
 use super::{EventIndex, Reading, Root};
 use crate::agent::{Agent, Duties};
+use crate::cache::Cache;
 use crate::drain::Drain;
-use crate::keep::Cache;
 use crate::machine::Machine;
 use crate::perf::{Change, Demand, Perf, Request};
 use crate::waits::Watch;

@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. With the rings, this is all of the recorder's `unsafe`.
+//! The system calls that have no safe wrapper. With the rings and the agent's memory, this is all of the recorder's `unsafe`.
 
 pub mod launch;
 pub mod pfm;
@@ -47,13 +47,15 @@ pub fn unshare_descriptors() {
     }
 }
 
-/// Asks that the calling thread run soon after it wakes, in return for short turns. This needs no
-/// privilege and gives no more CPU time; kernels before 6.12 ignore it. Where it is allowed, the thread also gets
-/// the highest ordinary priority, or else a program with thousands of busy threads would starve it.
+/// Asks that the calling thread run soon after it wakes, in return for short turns, which needs no privilege and works
+/// from Linux 6.12. Where it may, and the user has chosen no other, it also takes the highest ordinary priority:
+/// thousands of busy threads would starve it otherwise.
 pub fn ask_to_go_first() {
-    // On Linux this is the calling thread's alone.
-    let _ = rustix::process::setpriority_process(None, -20);
     const TURN: u64 = 300_000;
+    // On Linux a priority is one thread's.
+    if rustix::process::getpriority_process(None) == Ok(0) {
+        let _ = rustix::process::setpriority_process(None, -20);
+    }
     let size = size_of::<libc::sched_attr>() as u32;
     // SAFETY: zeroes are a valid `sched_attr`, and the kernel accesses at most `size` bytes of it.
     unsafe {

@@ -1,3 +1,5 @@
+//! perf.data files that are built in code, whole and damaged.
+
 use std::io::Write;
 use std::path::Path;
 
