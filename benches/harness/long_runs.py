@@ -24,6 +24,8 @@ LONG_HZ = 2_500
 MILLION = 1_000_000
 HUGE_HZ = 40_000
 WATCH_SECONDS = 30
+# A core is not sampled at every moment, and the recorder needs some of it.
+SPARE = {LONG_HZ: 1.04, HUGE_HZ: 1.22}
 
 # Runs a command over and over on each of $1 cores, each time in a new folder, for $0 seconds.
 REPEAT = """
@@ -44,8 +46,7 @@ def _cores() -> int:
 
 
 def _duration(samples: int, hz: int) -> float:
-    """With a little to spare, as a core is not sampled at every moment."""
-    return 1.04 * samples / hz / _cores()
+    return SPARE[hz] * samples / hz / _cores()
 
 
 def _record(subject: Subject, callgrove: Callgrove, samples: int, hz: int) -> tuple[Path, int]:

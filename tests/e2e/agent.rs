@@ -74,6 +74,17 @@ fn system_calls_that_a_signal_would_end_are_undisturbed() {
 }
 
 #[test]
+fn a_thread_that_dodges_ticks_on_a_busy_cpu_keeps_its_total() {
+    let lab = plain_lab!();
+    lab.compile("cc", "awkward.c", "");
+    let cpu = lab.run("awk '/Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status");
+    let pin = format!("taskset -c {}", cpu.trim());
+    lab.run(&format!("{pin} ./app plain & rec --sampler agent -- {pin} ./app reads_its_clock; wait"));
+    let profile = lab.folded("");
+    assert!(profile.ms(";work;|^;<") >= 190.0, "{profile:#?}");
+}
+
+#[test]
 fn exceptions_and_dlopen_in_two_threads() {
     let lab = plain_lab!();
     needs!("c++");

@@ -76,11 +76,26 @@ fn blames_the_serial_part(sampler: &str) {
     let idle = lab.folded("--metric idle");
     // With the agent, a thread that waits for a CPU passes for one that runs.
     let most = 2.0 * lab.folded("").ms(";main;prepare;|^;<") + 30.0;
+    // What is not observed has a node of its own, in `cpu-time` too.
+    let unobserved = idle.ms("^;<not observed>").min(2.0 * lab.folded("").ms("^;<"));
+    let serial = idle.ms(";main;prepare;") + unobserved;
     assert!(
-        (400.0 * 0.7..most).contains(&(idle.ms(";main;prepare;") + idle.ms("^;<").min(200.0))),
+        (400.0 * 0.7..most).contains(&(serial + idle.ms("^;<(too|idle|kernel)").min(200.0))),
         "{idle:#?}"
     );
-    assert!(idle.ms(";main;prepare;") > idle.ms(";share;") / 2.0, "{idle:#?}");
+    assert!(serial > idle.ms(";share;") / 2.0, "{idle:#?}");
+}
+
+#[test]
+fn idleness_that_the_agent_did_not_see_caused_is_not_given_to_the_next_sample() {
+    let lab = plain_lab!();
+    lab.compile("cc", "awkward.c", "");
+    skip_unless!(
+        lab.can("rec --sampler agent -e wall-time -- ./app keeps_a_thread_idle_unseen"),
+        "wall-time cannot be recorded with the agent here"
+    );
+    let idle = lab.folded("--metric idle");
+    assert!(idle.ms("^;<not observed>;") >= 350.0, "{idle:#?}");
 }
 
 cases! { blames_the_serial_part:

@@ -62,6 +62,21 @@ static void blocks_signals_unseen(void) {
   syscall(SYS_rt_sigprocmask, SIG_SETMASK, &old, 0, 8);
 }
 
+static void reads_its_clock(void) {
+  for (int turn = 0; turn < 1000; turn++) work(0.2);
+}
+
+static void *sleep_on(void *unused) { pause(); return unused; }
+
+static void keeps_a_thread_idle_unseen(void) {
+  unsigned long every = ~0ul, old;
+  pthread_create(&(pthread_t){0}, 0, sleep_on, 0);
+  syscall(SYS_rt_sigprocmask, SIG_SETMASK, &every, &old, 8);
+  hidden_work(400);
+  syscall(SYS_rt_sigprocmask, SIG_SETMASK, &old, 0, 8);
+  work(200);
+}
+
 static void handles_signals(void) {
   struct sigaction action = {.sa_handler = count, .sa_mask = all}, old;
   for (int number = 1; number < NSIG; number++)
@@ -234,6 +249,6 @@ int main(int count, char **arguments) {
   WAY(waits_for_the_agents_signal); WAY(fills_a_small_stack); WAY(has_a_tiny_signal_stack);
   WAY(polls_between_ticks); WAY(plain); WAY(closes_descriptors); WAY(starts_programs); WAY(ends_threads);
   WAY(kills_a_child); WAY(switches_stacks); WAY(jumps_out_of_its_handler); WAY(carves_a_guard_from_its_stack);
-  WAY(forbids_system_calls);
+  WAY(forbids_system_calls); WAY(keeps_a_thread_idle_unseen); WAY(reads_its_clock);
   return 1;
 }

@@ -21,6 +21,12 @@ use crate::symbols::{Frame, Link, Location, readable};
 use crate::text::{base_name, printable};
 
 const LARGEST: u64 = 256 << 20;
+const LARGEST_SAMPLE: usize = 16 << 20;
+/// A long entry counts once more for each this many bytes.
+const ENTRY_BYTES: usize = 16;
+/// Tags of [`pprof::Profile`].
+const SAMPLE: u32 = 2;
+const STRING: u32 = 6;
 const MOST_TYPES: usize = 256;
 const MOST_INLINED: usize = 4096;
 
@@ -28,20 +34,16 @@ pub fn read(source: impl Read, limits: Limits) -> Result<Profile> {
     let mut bytes = Vec::new();
     source.take(LARGEST + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     ensure!(bytes.len() as u64 <= LARGEST, "it holds over 256 MiB, which is the limit for a pprof profile");
-    ensure!(
-        entries(&bytes).nth(limits.most_entries()).is_none(),
-        "it has more entries than a pprof profile of its size may; if you trust it, gunzip it first"
-    );
-    let input = pprof::Profile::decode(&bytes[..])
-        .ok()
-        .filter(|input| input.strings.first().is_some_and(Vec::is_empty) && !input.sample_types.is_empty())
-        .with_context(|| format!("{UNKNOWN}, or it is damaged; copy or make it again"))?;
-    drop(bytes);
+    let (input, samples) = outline(&bytes, limits.most_entries())?;
     let mut builder = Builder::new("a pprof profile");
     let (columns, sites) = (columns(&input)?, sites(&input, &mut builder, limits.most_text())?);
     let function = builder.function("[unknown]".to_owned(), None);
     let no_stack = builder.site(smallvec![Frame { function, location: None, link: Link::Called }]);
-    for sample in &input.samples {
+    for mut field in samples {
+        ensure!(field.len() <= LARGEST_SAMPLE, "a sample is over 16 MiB, which is the limit");
+        let sample = decode_key(&mut field)
+            .and_then(|_| pprof::Sample::decode_length_delimited(field))
+            .map_err(|_| unknown())?;
         ensure!(sample.values.len() == columns.len(), damaged("a sample lacks a value for each type"));
         ensure!(sample.locations.len() <= DEEPEST, "a sample has over {DEEPEST} frames, which is the limit");
         let cct = &mut builder.profile.cct;
@@ -71,12 +73,29 @@ pub fn read(source: impl Read, limits: Limits) -> Result<Profile> {
     Ok(builder.finish(columns.into_iter().map(|column| column.metric).collect()))
 }
 
-/// Passes over the samples, locations and the like, each of which takes far more room once it is decoded.
-fn entries(mut bytes: &[u8]) -> impl Iterator {
-    std::iter::from_fn(move || {
-        let (tag, kind) = decode_key(&mut bytes).ok()?;
-        skip_field(kind, tag, &mut bytes, Default::default()).ok()
-    })
+/// Decodes all but the samples, whose fields are returned. Anything but a string takes far more room once it is decoded.
+fn outline(mut bytes: &[u8], most_entries: usize) -> Result<(pprof::Profile, Vec<&[u8]>)> {
+    let (mut input, mut samples, mut entries) = (pprof::Profile::default(), Vec::new(), 0);
+    while let rest @ [_, ..] = bytes {
+        let (tag, kind) = decode_key(&mut bytes).map_err(|_| unknown())?;
+        skip_field(kind, tag, &mut bytes, Default::default()).map_err(|_| unknown())?;
+        let field = &rest[..rest.len() - bytes.len()];
+        entries += 1 + if matches!(tag, SAMPLE | STRING) { 0 } else { field.len() / ENTRY_BYTES };
+        ensure!(
+            entries <= most_entries,
+            "it has more entries than a pprof profile of its size may; if you trust it, gunzip it first"
+        );
+        match tag {
+            SAMPLE => samples.push(field),
+            _ => input.merge(field).map_err(|_| unknown())?,
+        }
+    }
+    ensure!(input.strings.first().is_some_and(Vec::is_empty) && !input.sample_types.is_empty(), unknown());
+    Ok((input, samples))
+}
+
+fn unknown() -> anyhow::Error {
+    anyhow!("{UNKNOWN}, or it is damaged; copy or make it again")
 }
 
 fn damaged(how: &str) -> anyhow::Error {
@@ -241,6 +260,8 @@ mod tests {
             assert!(error.contains(cause), "{error}");
         };
         refuses("more entries", |input| input.strings.resize(3 << 20, Vec::new()));
+        refuses("more entries", |input| input.comments = vec![u64::MAX; 4 << 20]);
+        refuses("16 MiB", |input| input.samples[0].locations = vec![u64::MAX; 2 << 20]);
         refuses("its names", |input| {
             input.strings[5] = vec![b'x'; 1 << 20];
             input.mappings = (0..100).map(|_| Mapping { path: 5, ..Mapping::default() }).collect();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use callgrove_format::record::{OffCpu, Waited};
+use callgrove_format::record::{OffCpu, Trigger, Waited};
 
 use super::layout::WaitMetrics;
 use super::state::State;
@@ -12,9 +12,25 @@ use crate::cct::{Bundle, Cct, NodeId, Sample, Site, Span, Special};
 /// Beyond that it was where no sample could be taken.
 const USUAL_GAP: u64 = 5;
 
+/// Why a thread may run for longer than that with no sample.
+#[derive(Clone, Copy, PartialEq)]
+enum Gaps {
+    /// It moved between CPUs, each of which counts towards a sample of its own.
+    ByChance,
+    InKernel,
+    /// The agent's timer did not fire.
+    Unobserved,
+}
+
 /// Each bundle's samples must be in the order of time.
 pub fn charge(state: &State, metrics: WaitMetrics, cct: &mut Cct, bundles: &mut [Bundle]) {
-    let sees_kernel = state.run.events.iter().any(|event| event.name == "cpu-time" && event.kernel);
+    let gaps = if state.counts.iter().any(|counts| counts.method.trigger == Trigger::Timer) {
+        Gaps::Unobserved
+    } else if state.run.events.iter().any(|event| event.name == "cpu-time" && event.kernel) {
+        Gaps::ByChance
+    } else {
+        Gaps::InKernel
+    };
     for (bundle, (waits, sums)) in bundles.iter_mut().zip(&state.waits) {
         let of = |metric| bundle.samples.iter().filter(|sample| sample.metric == metric).copied().collect();
         let mut thread = Thread {
@@ -26,7 +42,9 @@ pub fn charge(state: &State, metrics: WaitMetrics, cct: &mut Cct, bundles: &mut 
             bundle,
         };
         waits.iter().for_each(|wait| thread.wait(wait));
-        sums.iter().for_each(|sums| thread.sums(sums, sees_kernel));
+        for (at, own) in sums.iter().enumerate() {
+            thread.sums(own, &sums[at..], gaps);
+        }
         bundle.waits.sort_by_key(|wait| wait.time.end);
     }
 }
@@ -61,24 +79,28 @@ impl Thread<'_> {
         self.bundle.waits.push(Span { time, node, metric, weight });
     }
 
-    fn sums(&mut self, sums: &OffCpu, sees_kernel: bool) {
+    /// `onward` are the thread's records from this one on.
+    fn sums(&mut self, sums: &OffCpu, onward: &[OffCpu], gaps: Gaps) {
         let (time, WaitMetrics { off_cpu, idle, .. }) = (self.until(sums.time, sums.span), self.metrics);
         let next = self.ticks.get(self.ticks.partition_point(|tick| tick.time < time.end)).copied();
+        // Only the last record before a sample has the whole of the gap.
+        let gap_end = next.map_or(u64::MAX, |tick| tick.time.saturating_add(self.start));
+        let ran = onward[..onward.partition_point(|later| later.time <= gap_end)].last().unwrap_or(sums).ran;
         // The part of an amount that the next sample stands for.
         let sampled = |amount: u64| match next {
-            Some(tick) if sees_kernel || sums.ran / USUAL_GAP <= tick.weight / 4 => amount,
-            Some(tick) => (u128::from(amount) * u128::from(tick.weight) / u128::from(sums.ran)) as u64,
+            Some(tick) if gaps == Gaps::ByChance || ran / USUAL_GAP <= tick.weight / 4 => amount,
+            Some(tick) => (u128::from(amount) * u128::from(tick.weight) / u128::from(ran)) as u64,
             None => 0,
         };
         let (blame, preempted) = (sampled(sums.blame), sampled(sums.preempted));
-        let unsampled =
-            if next.is_none() && sums.ran <= self.ticks.last().map_or(u64::MAX, |tick| 2 * tick.weight) {
-                Special::TooShort
-            } else if sees_kernel {
-                Special::NotObserved
-            } else {
-                Special::KernelNotSampled
-            };
+        let unsampled = if next.is_none() && ran <= self.ticks.last().map_or(u64::MAX, |tick| 2 * tick.weight)
+        {
+            Special::TooShort
+        } else if gaps == Gaps::InKernel {
+            Special::KernelNotSampled
+        } else {
+            Special::NotObserved
+        };
         let at_tick = next.map_or(Cct::TOP, |tick| tick.node);
         for (parent, special, metric, weight) in [
             (Cct::TOP, Some(Special::Idle), off_cpu, sums.missed),

@@ -169,7 +169,7 @@ impl Feed {
             // The threads of a process that is ending run on for a moment.
             _ if !self.census.knows(task.pid) => {}
             (kind::TICK, &[clock, weight, cpu, ref rest @ ..]) => {
-                self.census.note(task, clock, paused);
+                self.clock(task, clock, drain);
                 if let Some((event, _)) = self.duties.timers.filter(|_| !paused) {
                     self.sample(time, cpu, event, sample_of(task, weight, rest), drain);
                 }

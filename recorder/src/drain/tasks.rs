@@ -48,7 +48,7 @@ impl Drain<'_> {
         self.note(Exit { time, task });
     }
 
-    /// Notes the exact CPU time of a thread that has just begun, or is about to end.
+    /// Notes the exact CPU time of a thread that has just begun, is sampled or is about to end.
     pub fn thread_clock(&mut self, task: Task, clock: u64) {
         self.with_waits(|waits, _| waits.thread_clock(task, clock));
     }

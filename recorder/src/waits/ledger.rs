@@ -131,7 +131,12 @@ impl Ledger {
         else {
             return;
         };
-        let empty = OffCpu { time, task, ran: if at_sample { 0 } else { open.ran }, ..OffCpu::default() };
+        let empty = OffCpu {
+            time,
+            task,
+            ran: if at_sample || self.paused { 0 } else { open.ran },
+            ..OffCpu::default()
+        };
         let sums = OffCpu { time, span: time.saturating_sub(open.time), ..std::mem::replace(open, empty) };
         if !self.paused && [sums.missed, sums.preempted, sums.displaced, sums.blame, sums.unblamed] != [0; 5]
         {

@@ -70,8 +70,8 @@ trait Observer {
 
     fn switch(&mut self, _ledger: &mut Ledger, _task: Task, _time: u64, _cpu: usize, _to: Activity) {}
 
-    /// Notes the exact CPU time of a thread that has just begun, or is about to end.
-    fn clock(&mut self, _task: Task, _clock: u64) {}
+    /// Notes the exact CPU time of a thread that has just begun, is sampled or is about to end.
+    fn clock(&mut self, _ledger: &mut Ledger, _task: Task, _clock: u64) {}
 
     /// Looks at the threads that are due, for as long as the catcher has time.
     fn look(&mut self, ledger: &mut Ledger, catcher: &mut Catcher);
@@ -114,7 +114,7 @@ impl Waits {
     }
 
     pub fn thread_clock(&mut self, task: Task, clock: u64) {
-        self.observer.clock(task, clock);
+        self.observer.clock(&mut self.ledger, task, clock);
     }
 
     /// Notes a sample of CPU time.

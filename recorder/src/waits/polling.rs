@@ -68,6 +68,8 @@ struct Thread {
     /// Its CPU time then, and the most that is known of since.
     ran_before: Option<u64>,
     ran: u64,
+    /// What its agent last said that its CPU time was.
+    clock: Option<u64>,
     /// How much of its time off the CPU the ledger has.
     accounted: u64,
     seen: u64,
@@ -188,12 +190,13 @@ pub struct Polling {
 
 impl Observer for Polling {
     fn begin(&mut self, _: &mut Ledger, task: Task, time: u64, _: Activity) {
-        let (ran_before, ran, accounted, schedule, ran_at_turn, wait, stack) = Default::default();
+        let (ran_before, ran, clock, accounted, schedule, ran_at_turn, wait, stack) = Default::default();
         let thread = Thread {
             task,
             began: time,
             ran_before,
             ran,
+            clock,
             accounted,
             seen: time,
             due: time,
@@ -206,8 +209,10 @@ impl Observer for Polling {
         self.queue.push(Reverse((time, task.tid)));
     }
 
-    fn clock(&mut self, task: Task, clock: u64) {
+    fn clock(&mut self, ledger: &mut Ledger, task: Task, clock: u64) {
         if let Some(thread) = self.threads.get_mut(&task.tid) {
+            let last = thread.clock.replace(clock).unwrap_or(clock);
+            ledger.add(task, |open| open.ran += clock.saturating_sub(last));
             thread.ran_before.get_or_insert(clock);
             thread.ran = thread.ran.max(clock);
         }
