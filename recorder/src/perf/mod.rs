@@ -99,6 +99,11 @@ impl Perf {
         self.annexes[0].run(move |_| command.spawn())
     }
 
+    /// The drain waits for the annexes, so they need its priority. A command that is launched later would inherit it.
+    pub(crate) fn ask_to_go_first(&self) {
+        self.annexes.iter().for_each(|annex| annex.run(|_| crate::sys::ask_to_go_first()));
+    }
+
     /// Changes the kernel's events behind one of the trace's, or with `None` those that track tasks.
     pub fn apply(&self, event: Option<EventIndex>, change: Change) -> Result<()> {
         let each = move |held: &mut Vec<Opened>| {

@@ -116,6 +116,7 @@ impl Session<'_> {
     ) -> Result<Option<End>> {
         let (poller, timer) = self.poller()?;
         crate::sys::ask_to_go_first();
+        self.instruments.perf.iter().for_each(|perf| perf.ask_to_go_first());
         let mut agenda = self.begin(drain)?;
         let mut ready = Vec::with_capacity(4 * self.machine.cpus.len() + 2);
         let (mut wake, mut was_paused) = (self.run.start + BUSY_NAP, drain.is_paused());
