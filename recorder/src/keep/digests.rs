@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::UNIX_EPOCH;
 
 use callgrove_format::identity::Digest;
+use rustix::fs::{AtFlags, StatxFlags, statx};
 
 use crate::cache::{Cache, write_whole};
 
@@ -21,21 +22,17 @@ pub fn of(cache: &Cache, path: &[u8], file: &File) -> Option<Digest> {
 
 fn as_of(now: i64, cache: &Cache, path: &[u8], mut file: &File) -> Option<Digest> {
     let facts = file.metadata().ok()?;
+    let mount = mount_of(file);
     let mut read = || file.rewind().and_then(|()| Digest::of(file)).ok();
-    // The files of an image have whole seconds, which may be the same for every build.
-    let is_dated = now - facts.ctime() >= SETTLED && facts.ctime_nsec() != 0;
-    if facts.size() < LARGE || !is_dated || cache.store_size == 0 {
+    if facts.size() < LARGE || now - facts.ctime() < SETTLED || cache.store_size == 0 {
         return read();
     }
+    // The files of an image have whole seconds, which may be the same for every build. Another build is another mount.
+    let Some(fraction) = (facts.ctime_nsec() != 0).then(|| facts.ctime_nsec().to_string()).or(mount) else {
+        return read();
+    };
     // Unlike the time of modification, that of the last change cannot be set.
-    let version = format!(
-        "{} {} {} {}.{}\n",
-        facts.dev(),
-        facts.ino(),
-        facts.size(),
-        facts.ctime(),
-        facts.ctime_nsec()
-    );
+    let version = format!("{} {} {} {} {fraction}\n", facts.dev(), facts.ino(), facts.size(), facts.ctime(),);
     let name = hex::encode(Digest::of(path).ok()?.0);
     let note = cache.within(|folder| fs::read(folder.join("digests").join(&name))).unwrap_or_default();
     if let Some(known) = note.strip_prefix(version.as_bytes()).and_then(|digest| digest.try_into().ok()) {
@@ -46,6 +43,14 @@ fn as_of(now: i64, cache: &Cache, path: &[u8], mut file: &File) -> Option<Digest
         write_whole(&folder.join("digests"), &name, &[version.as_bytes(), &digest.0].concat())
     });
     Some(digest)
+}
+
+/// Tells the file's mount from every other, past or future. Linux has such a number from 6.8.
+fn mount_of(file: &File) -> Option<String> {
+    let unique = StatxFlags::from_bits_retain(libc::STATX_MNT_ID_UNIQUE);
+    let facts = statx(file, "", AtFlags::EMPTY_PATH, unique).ok()?;
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    (facts.stx_mask & unique.bits() != 0).then(|| format!("{} {}", boot.trim(), facts.stx_mnt_id))
 }
 
 #[cfg(test)]
