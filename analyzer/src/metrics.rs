@@ -78,16 +78,6 @@ impl Cct2Metrics {
         *value = value.saturating_add(amount);
     }
 
-    /// Adds to several at once.
-    #[inline]
-    pub fn increment_each(&mut self, node: NodeId, amounts: [(MetricId, u64); 2]) {
-        let set = self.sets.entry(node).or_default();
-        for (metric, amount) in amounts {
-            let value = value_in(set, metric);
-            *value = value.saturating_add(amount);
-        }
-    }
-
     /// Sets a [`Kind::Property`].
     pub fn set(&mut self, node: NodeId, metric: MetricId, value: u64) {
         *self.value(node, metric) = value;
@@ -110,15 +100,11 @@ impl Cct2Metrics {
 
     #[inline]
     fn value(&mut self, node: NodeId, metric: MetricId) -> &mut u64 {
-        value_in(self.sets.entry(node).or_default(), metric)
+        let set = self.sets.entry(node).or_default();
+        let at = set.iter().position(|&(known, _)| known == metric).unwrap_or_else(|| {
+            set.push((metric, 0));
+            set.len() - 1
+        });
+        &mut set[at].1
     }
-}
-
-#[inline]
-fn value_in(set: &mut MetricSet, metric: MetricId) -> &mut u64 {
-    let at = set.iter().position(|&(known, _)| known == metric).unwrap_or_else(|| {
-        set.push((metric, 0));
-        set.len() - 1
-    });
-    &mut set[at].1
 }

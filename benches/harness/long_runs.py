@@ -25,7 +25,7 @@ MILLION = 1_000_000
 HUGE_HZ = 40_000
 WATCH_SECONDS = 30
 # A core is not sampled at every moment, and the recorder needs some of it.
-SPARE = {LONG_HZ: 1.04, HUGE_HZ: 1.22}
+SPARE = {LONG_HZ: 1.04, HUGE_HZ: 1.16}
 
 # Runs a command over and over on each of $1 cores, each time in a new folder, for $0 seconds.
 REPEAT = """

@@ -13,6 +13,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from .errors import Failure, Unavailable
@@ -22,11 +23,17 @@ SETTING = Path("/proc/sys/kernel/perf_event_paranoid")
 CLONE_NEWNS = 0x20000
 
 
+@cache
+def _enter_namespace() -> None:
+    """Only once, since to `rec` every mount is new in a new namespace, and its cache is cold."""
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS) != 0:
+        raise Unavailable(f"no private mount namespace: {os.strerror(ctypes.get_errno())}")
+
+
 @contextmanager
 def shown_as_one() -> Iterator[None]:
     """Covers the setting for commands started inside the block, at no cost to their timings."""
-    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS) != 0:
-        raise Unavailable(f"no private mount namespace: {os.strerror(ctypes.get_errno())}")
+    _enter_namespace()
     with tempfile.NamedTemporaryFile("w") as level:
         print(1, file=level, flush=True)
         try:

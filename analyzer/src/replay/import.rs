@@ -134,6 +134,7 @@ impl Import {
             unwinder.piece
         };
         in_order(batches, unwind, |piece| sums.merge(piece));
+        sums.add_up();
         let addresses = sums
             .cct
             .sites()

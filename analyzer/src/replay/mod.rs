@@ -44,8 +44,8 @@ use crate::symbols::Symbols;
 /// Told that so many parts of that many are done.
 pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
 
-/// A worker unwinds chunks of up to this many bytes together, with what it has learnt of their code.
-const LARGEST_PIECE: u64 = 2 << 20;
+/// A worker unwinds chunks together until they make this many bytes, with what it has learnt of their code.
+const LARGEST_PIECE: u64 = 512 << 10;
 
 /// How to replay.
 #[derive(Clone, Copy)]
@@ -164,5 +164,6 @@ fn unwind_all<'a>(
         in_order(reads.into_iter().inspect(|_| report()), poll, |votes| ballot.merge(votes));
         sums.settle(ballot);
     }
+    sums.add_up();
     sums
 }

@@ -2,6 +2,7 @@
 
 use callgrove_format::chunk::Damage;
 use callgrove_format::record::Task;
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::deep::{AnchorId, Anchors, Ballot};
@@ -119,10 +120,24 @@ impl<'a> Accumulator<'a> {
         self.damage.append(&mut ballot.damage);
     }
 
+    /// Gives each bundle the costs of its samples. A map for every thread at once would be most of the memory.
+    pub fn add_up(&mut self) {
+        self.bundles.par_iter_mut().for_each(|bundle| {
+            let mut sums = FxHashMap::<_, (u64, u64)>::default();
+            for sample in &bundle.samples {
+                let (weight, count) = sums.entry((sample.node, sample.metric)).or_default();
+                (*weight, *count) = (weight.saturating_add(sample.weight), *count + 1);
+            }
+            let mut costs = Vec::with_capacity(2 * sums.len());
+            for ((node, metric), (weight, count)) in sums {
+                costs.extend([(node, metric, weight), (node, self.counter, count)]);
+            }
+            bundle.metrics = costs.into();
+        });
+    }
+
     fn count(&mut self, thread: ThreadId, sample: &Unwound) {
         let event = usize::from(sample.event);
-        let metrics = &mut self.bundles[thread.index()].metrics;
-        metrics.increment_each(sample.node, [(self.metrics[event], sample.weight), (self.counter, 1)]);
         if self.state.counts[event].total().is_some_and(|(until, _)| sample.time <= until) {
             let sampled = self.sampled[event].entry(thread).or_default();
             *sampled = sampled.saturating_add(sample.weight);

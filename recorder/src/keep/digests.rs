@@ -20,19 +20,21 @@ pub fn of(cache: &Cache, path: &[u8], file: &File) -> Option<Digest> {
     as_of(UNIX_EPOCH.elapsed().ok()?.as_secs() as i64, cache, path, file)
 }
 
-fn as_of(now: i64, cache: &Cache, path: &[u8], mut file: &File) -> Option<Digest> {
+fn as_of(now: i64, cache: &Cache, path: &[u8], file: &File) -> Option<Digest> {
     let facts = file.metadata().ok()?;
-    let mount = mount_of(file);
-    let mut read = || file.rewind().and_then(|()| Digest::of(file)).ok();
+    let read = || {
+        let mut file = file;
+        file.rewind().and_then(|()| Digest::of(file)).ok()
+    };
     if facts.size() < LARGE || now - facts.ctime() < SETTLED || cache.store_size == 0 {
         return read();
     }
     // The files of an image have whole seconds, which may be the same for every build. Another build is another mount.
-    let Some(fraction) = (facts.ctime_nsec() != 0).then(|| facts.ctime_nsec().to_string()).or(mount) else {
-        return read();
-    };
+    let fraction =
+        if facts.ctime_nsec() == 0 { mount_of(file) } else { Some(facts.ctime_nsec().to_string()) };
+    let Some(fraction) = fraction else { return read() };
     // Unlike the time of modification, that of the last change cannot be set.
-    let version = format!("{} {} {} {} {fraction}\n", facts.dev(), facts.ino(), facts.size(), facts.ctime(),);
+    let version = format!("{} {} {} {} {fraction}\n", facts.dev(), facts.ino(), facts.size(), facts.ctime());
     let name = hex::encode(Digest::of(path).ok()?.0);
     let note = cache.within(|folder| fs::read(folder.join("digests").join(&name))).unwrap_or_default();
     if let Some(known) = note.strip_prefix(version.as_bytes()).and_then(|digest| digest.try_into().ok()) {
@@ -47,10 +49,10 @@ fn as_of(now: i64, cache: &Cache, path: &[u8], mut file: &File) -> Option<Digest
 
 /// Tells the file's mount from every other, past or future. Linux has such a number from 6.8.
 fn mount_of(file: &File) -> Option<String> {
-    let unique = StatxFlags::from_bits_retain(libc::STATX_MNT_ID_UNIQUE);
-    let facts = statx(file, "", AtFlags::EMPTY_PATH, unique).ok()?;
+    const MNT_ID_UNIQUE: StatxFlags = StatxFlags::from_bits_retain(0x4000);
+    let facts = statx(file, "", AtFlags::EMPTY_PATH, MNT_ID_UNIQUE).ok()?;
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    (facts.stx_mask & unique.bits() != 0).then(|| format!("{} {}", boot.trim(), facts.stx_mnt_id))
+    (facts.stx_mask & MNT_ID_UNIQUE.bits() != 0).then(|| format!("{} {}", boot.trim(), facts.stx_mnt_id))
 }
 
 #[cfg(test)]

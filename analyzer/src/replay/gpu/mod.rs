@@ -166,7 +166,8 @@ fn stream_bundle(thread: Thread, pieces: &mut [Piece], metrics: GpuMetrics, layo
     pieces.sort_by_key(|piece| piece.time.start);
     for &mut Piece { node, ref time, bytes } in pieces {
         let span = |metric, weight| Span { time: time.clone(), node, metric, weight };
-        bundle.metrics.increment_each(node, [(metrics.time, time.end - time.start), (layout.counter, 1)]);
+        bundle.metrics.increment(node, metrics.time, time.end - time.start);
+        bundle.metrics.increment(node, layout.counter, 1);
         bundle.samples.push(Sample { time: time.start, weight: 0, node, metric: metrics.time });
         // A graph's branches can overlap within one stream.
         let follows = bundle.waits.last().is_none_or(|last| last.time.end <= time.start);
