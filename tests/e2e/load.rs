@@ -1,5 +1,7 @@
 //! Runs that are large in one way: depth, processes, or recorders.
 
+use crate::support::assert_near;
+
 #[test]
 fn recursion_100_000_deep_goes_through_every_output() {
     let lab = plain_lab!();
@@ -40,6 +42,7 @@ fn sixteen_recorders_share_one_cache_and_little_locked_memory() {
     lab.run("ulimit -l 64; for i in $(seq 16); do echo 100 | rec -o $i.trace -- ./app & done; wait; rm app");
     for number in 1..=16 {
         let profile = lab.folded(&format!("{number}.trace"));
-        assert!(profile.ms("") >= 95.0 && profile.weight(";as_told;") > 0, "{profile:#?}");
+        assert_near(profile.ms(""), 150.0, 55.0);
+        assert!(profile.weight(";as_told;") > 0, "{profile:#?}");
     }
 }
